@@ -4,7 +4,8 @@ import globals from 'globals';
 import typescript from 'typescript-eslint';
 
 export default defineConfig(
-  globalIgnores(['target/', 'ambit-data/']),
+  // The Salesforce package has rules of its own.
+  globalIgnores(['target/', 'ambit-data/', 'salesforce/package/', 'web/chat/dist/', 'web/client/src/generated.ts']),
   js.configs.recommended,
   { files: ['**/*.{ts,mts,tsx}'], extends: [typescript.configs.strict] },
   { files: ['**/*.mjs'], languageOptions: { globals: globals.node } },

@@ -4,8 +4,11 @@ import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtemp, rm, writeFile } from 'node:fs/promises';
+import { createServer, type RequestListener } from 'node:http';
+import type { AddressInfo } from 'node:net';
 import { homedir, tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
+import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { fileURLToPath } from 'node:url';
 
@@ -19,6 +22,11 @@ export interface Server {
   url: string;
   key: string;
   stop: () => Promise<void>;
+}
+
+export interface RestartableServer extends Server {
+  /** Kills it, awaits `whileDown`, and starts it again with the same port and data. */
+  restart: (whileDown?: () => unknown) => Promise<void>;
 }
 
 export interface PracticeOrg {
@@ -39,9 +47,9 @@ export async function eventually<T>(what: string, ask: () => T | undefined | Pro
   throw new Error(`gave up waiting for ${what}`);
 }
 
-/** Runs a program until its output matches `ready`. It inherits only PATH, so no provider's key can leak in. */
-export async function launch(program: string, args: string[], ready: RegExp) {
-  const child = spawn(program, args, { env: { PATH: process.env.PATH }, stdio: ['ignore', 'pipe', 'pipe'] });
+/** Runs a program until its output matches `ready`. It gets only PATH and `env`, so no provider's key can leak in. */
+export async function launch(program: string, args: string[], ready: RegExp, env: Record<string, string> = {}) {
+  const child = spawn(program, args, { env: { PATH: process.env.PATH, ...env }, stdio: ['ignore', 'pipe', 'pipe'] });
   await once(child, 'spawn');
   const closed = once(child, 'close');
   const kill = () => child.kill('SIGKILL');
@@ -66,17 +74,25 @@ export async function launch(program: string, args: string[], ready: RegExp) {
   }
 }
 
-/** `configToml` sets anything but `listen` and `data_dir`. */
-export async function startServer(configToml = ''): Promise<Server> {
+/** `configToml` sets anything but `listen` and `data_dir`. Embeddings are off unless it has a `[knowledge]` table. */
+export async function startServer(configToml = ''): Promise<RestartableServer> {
   const dir = await mkdtemp(join(tmpdir(), 'ambit-test-'));
   const remove = () => rm(dir, { recursive: true, force: true, maxRetries: 3 });
   try {
     const config = join(dir, 'ambit.toml');
-    await writeFile(config, `listen = "127.0.0.1:0"\n${configToml}`);
-    const ready = /only once:\s+(\S+)\s.*listening on (http:\S+)\. /s;
-    const { captured, stop } = await launch(BINARY, ['serve', '--config', config], ready);
-    const [key, url] = captured;
-    return { url, key, stop: () => stop().then(remove) };
+    const env: Record<string, string> = /^\s*\[knowledge\]/m.test(configToml) ? {} : { AMBIT_KNOWLEDGE__EMBEDDINGS: 'off' };
+    const serve = async (listen: string, ready: RegExp) => {
+      await writeFile(config, `listen = "${listen}"\n${configToml}`);
+      return launch(BINARY, ['serve', '--config', config], ready, env);
+    };
+    let running = await serve('127.0.0.1:0', /only once:\s+(\S+)\s.*listening on (http:\S+)\. /s);
+    const [key, url] = running.captured;
+    const restart = async (whileDown?: () => unknown) => {
+      await running.stop();
+      await whileDown?.();
+      running = await serve(new URL(url).host, /listening on http:/);
+    };
+    return { url, key, restart, stop: () => running.stop().then(remove) };
   } catch (error) {
     await remove();
     throw error;
@@ -87,6 +103,74 @@ export async function startPracticeOrg(): Promise<PracticeOrg> {
   const { captured, stop } = await launch(BINARY, ['practice-org', '--listen', '127.0.0.1:0'], /at http:\/\/(\S+),/);
   const [address] = captured;
   return { url: `http://${address}`, address, stop };
+}
+
+/** An HTTP server on a free port of the loopback address. */
+export async function listen(handle: RequestListener) {
+  const server = createServer(handle);
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  const address = `127.0.0.1:${(server.address() as AddressInfo).port}`;
+  const stop = () => {
+    server.close();
+    server.closeAllConnections();
+  };
+  return { url: `http://${address}`, address, stop };
+}
+
+/** What a scripted model is asked. */
+export interface Prompt {
+  /** The last message from the person. */
+  said: string;
+  /** The results of the tools that were called since. */
+  results: string[];
+  /** The names of the tools on offer. */
+  tools: string[];
+  messages: { role: string; content: unknown }[];
+}
+
+/** A string is a piece of the reply, and anything else is a tool call. */
+export type Output = string | { tool: string; arguments: object };
+export type Script = (prompt: Prompt) => Iterable<Output> | AsyncIterable<Output>;
+
+/** An OpenAI-compatible model that streams what `script` gives. `settings` go to `startServer`. */
+export async function startModel(script: Script) {
+  let calls = 0;
+  const { url, stop } = await listen(async (request, response) => {
+    const send = (chunk: object) => response.write(`data: ${JSON.stringify(chunk)}\n\n`);
+    const choice = (delta: object, reason?: string) => send({ choices: [{ index: 0, delta, finish_reason: reason }] });
+    const body = (await json(request)) as { messages: Prompt['messages']; tools?: { function: { name: string } }[] };
+    const { messages } = body;
+    const text = ({ content }: { content: unknown }) => (typeof content === 'string' ? content : JSON.stringify(content));
+    const last = messages.findLastIndex(({ role }) => role === 'user');
+    const prompt = {
+      said: last < 0 ? '' : text(messages[last]),
+      results: messages.filter(({ role }, index) => index > last && role === 'tool').map(text),
+      tools: (body.tools ?? []).map((tool) => tool.function.name),
+      messages,
+    };
+
+    response.writeHead(200, { 'content-type': 'text/event-stream' });
+    let index = 0;
+    for await (const output of script(prompt)) {
+      if (typeof output === 'string') {
+        choice({ content: output });
+      } else {
+        const called = { name: output.tool, arguments: JSON.stringify(output.arguments) };
+        choice({ tool_calls: [{ index: index++, id: `call_${++calls}`, type: 'function', function: called }] });
+      }
+    }
+    choice({}, index > 0 ? 'tool_calls' : 'stop');
+    send({ choices: [], usage: { prompt_tokens: 100, completion_tokens: 10, total_tokens: 110 } });
+    response.end('data: [DONE]\n\n');
+  });
+  const settings = `[models.scripted]
+    provider = "openai-compatible"
+    url = "${url}/v1"
+    name = "scripted"
+    input_price = 1.0
+    output_price = 5.0
+  `;
+  return { settings, stop };
 }
 
 /** Runs an operation with one root field, and gives that field. A `File` among the variables is uploaded. */
