@@ -222,6 +222,7 @@ test('three servers', { timeout: 400_000 + PAUSE_MS }, async (t) => {
   await expireTokens();
   isLoaded = false;
   const failures = (await load).filter(({ status }) => status === 'rejected');
+  const { tag: lastWrite } = await takeTurn(writer, 'write');
   t.diagnostic(`${turns.length} turns; taken over after ${takeovers.join(', ')} ms`);
 
   const answered = turns.filter(({ tag, stopReason }) => !(tag.startsWith('spend') && stopReason === 'SPEND_LIMIT'));
@@ -254,7 +255,7 @@ test('three servers', { timeout: 400_000 + PAUSE_MS }, async (t) => {
     assert.deepEqual(writes, [...new Set(writes)]);
     for (const [tag, [outcome]] of outcomes) if (outcome === 'OK') assert.ok(writes.includes(tag), tag);
     for (const tag of interrupted) assert.deepEqual(outcomes.get(tag), ['UNKNOWN'], tag);
-    assert.deepEqual(outcomes.get(answered.findLast(({ tag }) => tag.startsWith('write'))?.tag ?? ''), ['OK']);
+    assert.deepEqual(outcomes.get(lastWrite), ['OK']);
   });
 
   await t.test('the limit is reached and not passed', async () => {
