@@ -122,7 +122,7 @@ async function checkView(page: Page, name: string) {
 
 test('it answers with steps and sources, passes axe, and keeps all that through a reload', PATIENT, async (t) => {
   const { url } = await publish();
-  const views = { desktop: {}, phone: PHONE, dark: { ...PHONE, colorScheme: 'dark' as const } };
+  const views = { desktop: { viewport: { width: 820, height: 620 }, deviceScaleFactor: 1.5 }, phone: PHONE, dark: { ...PHONE, colorScheme: 'dark' as const } };
   for (const [name, options] of Object.entries(views)) {
     const page = await visit(t, url, options);
     await page.getByRole('heading', { name: 'Gateway support' }).waitFor();
@@ -291,7 +291,7 @@ async function startStage(t: TestContext, allowedOrigins: string[] = []) {
   const requests: { name: string; variables: Record<string, unknown> }[] = [];
   const streams: ServerResponse[] = [];
   const events: string[] = [];
-  const chatWindow = { title: 'Gateway support', nickname: 'Assistant', suggestedPrompts: [], allowedOrigins };
+  const chatWindow = { title: 'Gateway support', nickname: 'Assistant', suggestedPrompts: [], allowedOrigins, brandLogoUrl: '/files/c/chart' };
   const data = {
     agent: { chatWindow },
     conversation: state,
@@ -409,6 +409,7 @@ test('it shows a handover and a teammate, takes a comment, and gives back a refu
   stage.end();
   const waiting = page.getByRole('main').getByText('A team member will reply here.');
   await waiting.waitFor();
+  await page.locator('header img.logo').waitFor();
   stage.state.handover = 'ANSWERED';
   stage.message('TEAMMATE', 'I can help with that.');
   await shows(page, 'Team member');

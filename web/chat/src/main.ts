@@ -17,7 +17,8 @@ const store = new Store(agentId);
 function readAddress() {
   const token = fragment.get('token');
   if (token) {
-    if (token !== store.saved.token) store.forgetConversation();
+    // A new token may be for the same conversation, whose actions must not be raised again.
+    if (token !== store.saved.token) store.update({ session: undefined, outbox: [] });
     store.update({ token });
     fragment.delete('token');
     history.replaceState(null, '', `${location.pathname}${location.search}${String(fragment) && `#${fragment}`}`);

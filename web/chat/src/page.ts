@@ -73,7 +73,9 @@ export class Page {
     applyBrand(document.documentElement, look.brandColor);
     const mark = h('div', { className: 'mark' }, icon(ICONS.chat));
     if (look.brandLogoUrl) {
-      const logo = h('img', { className: 'logo', alt: '', src: look.brandLogoUrl, onload: () => mark.replaceWith(logo) });
+      // The plain mark stays if the logo does not load.
+      const logo = h('img', { className: 'logo', alt: '', src: look.brandLogoUrl });
+      logo.onload = () => mark.replaceWith(logo);
     }
     const close = () => this.post({ type: 'ambit:close', agentId });
     const header = h(
@@ -207,7 +209,8 @@ export class Page {
 
   private send(text: string, files: File[]) {
     const { store, canStart } = this.options;
-    if (this.ended && canStart) this.restart();
+    if (this.ended && !canStart) return this.composer.restore(text, files);
+    if (this.ended) this.restart();
     const message = { key: newKey(), text, attachments: files.map(({ name }) => name) };
     store.update({ outbox: [...store.saved.outbox, message] });
     this.alert.replaceChildren();
