@@ -5,7 +5,10 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use ambit_models::{Approaches, ModelSettings};
-use ambit_service::Limits;
+use ambit_service::knowledge::KnowledgeSettings;
+use ambit_service::operations::Place;
+use ambit_service::outside::SearchSettings;
+use ambit_service::{BucketSettings, Limits};
 use anyhow::{Context, anyhow, ensure};
 use figment::Figment;
 use figment::providers::{Env, Format, Toml};
@@ -28,18 +31,16 @@ pub struct Config {
     pub drain_seconds: u64,
     pub models: BTreeMap<String, ModelSettings>,
     pub approaches: Approaches,
-    pub knowledge: Knowledge,
+    pub knowledge: KnowledgeSettings,
+    pub s3: Option<BucketSettings>,
+    pub search: Option<SearchSettings>,
+    pub code: ambit_sandbox::Settings,
+    pub telemetry: crate::telemetry::Telemetry,
     pub outbound: Outbound,
     pub salesforce: Salesforce,
     pub limits: Limits,
     #[serde(skip)]
     sources: Figment,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Knowledge {
-    pub embeddings: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -72,7 +73,11 @@ impl Default for Config {
             drain_seconds: 25,
             models: BTreeMap::new(),
             approaches: Approaches::default(),
-            knowledge: Knowledge::default(),
+            knowledge: KnowledgeSettings::default(),
+            s3: None,
+            search: None,
+            code: Default::default(),
+            telemetry: Default::default(),
             outbound: Outbound::default(),
             salesforce: Salesforce::default(),
             limits: Limits::default(),
@@ -93,7 +98,8 @@ pub fn load(file: Option<PathBuf>) -> anyhow::Result<Config> {
     let config: Config = sources.extract_lossy().map_err(|error| {
         let key = error.path.join(".");
         // The library's message quotes the value.
-        let is_secret = key.ends_with("key") && matches!(error.kind, figment::error::Kind::InvalidType(..));
+        let is_secret = (key.ends_with("key") || key.ends_with("token"))
+            && matches!(error.kind, figment::error::Kind::InvalidType(..));
         let why = if is_secret { "it takes text, so put it in double quotes".into() } else { error.kind.to_string() };
         anyhow!("{}: {why}", place(error.metadata.as_ref(), &key))
     })?;
@@ -103,6 +109,11 @@ pub fn load(file: Option<PathBuf>) -> anyhow::Result<Config> {
         file.as_ref().and_then(|path| path.parent()).filter(|_| std::env::var_os("AMBIT_DATA_DIR").is_none())
     {
         config.data_dir = folder.join(&config.data_dir);
+    }
+    if let (Some(folder), Some(model_dir)) =
+        (file.as_ref().and_then(|path| path.parent()), &mut config.knowledge.model_dir)
+    {
+        *model_dir = folder.join(&model_dir);
     }
     config.check()?;
     Ok(config)
@@ -118,6 +129,10 @@ fn place(source: Option<&figment::Metadata>, key: &str) -> String {
 }
 
 impl Config {
+    pub fn place_of_data(&self) -> Place {
+        Place { data_dir: self.data_dir.clone(), database_url: self.database_url.clone(), bucket: self.s3.clone() }
+    }
+
     /// Names a key, and the file or variable that set it or its table.
     pub fn place(&self, key: &str) -> String {
         let table = key.rsplit_once('.').map_or(key, |(table, _)| table);
@@ -150,12 +165,12 @@ impl Config {
         for (name, is_positive) in limits {
             ensure!(is_positive, "{}: it takes at least 1", self.place(&format!("limits.{name}")));
         }
-        if self.knowledge.embeddings.as_ref().is_some_and(|embeddings| embeddings != "off") {
-            tracing::warn!(
-                "{}: this version has no embeddings, and searches by keyword",
-                self.place("knowledge.embeddings")
-            );
-        }
+        let embeddings = &self.knowledge.embeddings;
+        ensure!(
+            ["local", "off"].contains(&embeddings.as_str()) || self.models.contains_key(embeddings),
+            "{}: it takes `local`, `off` or a name from [models]",
+            self.place("knowledge.embeddings")
+        );
         Ok(())
     }
 }

@@ -5,15 +5,15 @@ mod commands;
 mod config;
 mod http;
 mod server;
+mod telemetry;
 
-use std::io::IsTerminal;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use client::Client;
-use tracing_subscriber::EnvFilter;
+use config::Config;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -38,13 +38,41 @@ enum Command {
     Org(OrgCommand),
     /// Chats with an agent in the terminal.
     Chat {
-        agent_id: String,
+        /// Its id or slug.
+        agent: String,
         #[command(flatten)]
         client: Client,
     },
     /// Moves agents between servers as files.
     #[command(subcommand)]
     Agent(commands::agent::Command),
+    /// Tries a version's scenarios as dry runs. Exits with 2 if any fails.
+    Eval(commands::eval::Command),
+    /// Checks the settings, the database, the files, the models and the connections. Exits with 2 if any fails.
+    Doctor(ConfigFile),
+    /// Copies the database and the files into a new folder, while servers go on working.
+    Backup {
+        folder: PathBuf,
+        /// Leaves out the data folder's master key.
+        #[arg(long)]
+        without_key: bool,
+        #[command(flatten)]
+        config: ConfigFile,
+    },
+    /// Copies a backup into an empty installation, on SQLite or on PostgreSQL.
+    Restore {
+        folder: PathBuf,
+        #[command(flatten)]
+        config: ConfigFile,
+    },
+    /// Moves an installation's data.
+    #[command(subcommand)]
+    Data(DataCommand),
+    /// Manages the master key.
+    #[command(subcommand)]
+    Key(KeyCommand),
+    /// Prints a shell's completions.
+    Completions { shell: clap_complete::Shell },
     /// Reads the audit log.
     #[command(subcommand)]
     Audit(commands::audit::Command),
@@ -77,6 +105,18 @@ enum OrgCommand {
     },
 }
 
+#[derive(Subcommand)]
+enum DataCommand {
+    /// Copies the data folder's SQLite database and files to the `database_url` and the bucket of the settings.
+    Copy(ConfigFile),
+}
+
+#[derive(Subcommand)]
+enum KeyCommand {
+    /// Replaces the master key. Stop the servers first.
+    Rotate(ConfigFile),
+}
+
 #[derive(Args)]
 struct ConfigFile {
     /// The settings. Without this, `ambit.toml` is read if there is one.
@@ -85,21 +125,9 @@ struct ConfigFile {
 }
 
 fn main() -> ExitCode {
-    let command = Command::parse();
-    let filter = EnvFilter::try_from_env("AMBIT_LOG").unwrap_or_else(|_| EnvFilter::new("warn,genai=off"));
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .init();
-    let result = match command {
+    let result = match Command::parse() {
         Command::Extract { format } => commands::extract::run(format),
-        command => tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
-            let result = runtime.block_on(run(command));
-            // An index commit or a terminal read may still be blocking a thread, and neither needs to end.
-            runtime.shutdown_background();
-            result
-        }),
+        command => start(command),
     };
     result.unwrap_or_else(|error| {
         eprintln!("ambit: {error:#}");
@@ -107,21 +135,54 @@ fn main() -> ExitCode {
     })
 }
 
-async fn run(command: Command) -> anyhow::Result<ExitCode> {
+impl Command {
+    /// The commands that call a server, and the demo, read no settings.
+    fn config_file(&self) -> Option<&ConfigFile> {
+        match self {
+            Self::Serve(file)
+            | Self::Doctor(file)
+            | Self::Data(DataCommand::Copy(file))
+            | Self::Key(KeyCommand::Rotate(file)) => Some(file),
+            Self::Backup { config, .. }
+            | Self::Restore { config, .. }
+            | Self::Org(OrgCommand::Create { config, .. } | OrgCommand::Key { config, .. }) => Some(config),
+            _ => None,
+        }
+    }
+}
+
+fn start(command: Command) -> anyhow::Result<ExitCode> {
+    let config = command.config_file().map(|file| config::load(file.config.clone())).transpose()?.unwrap_or_default();
+    let (traces, runtime) = (config.telemetry.start()?, tokio::runtime::Runtime::new()?);
+    let result = runtime.block_on(run(command, config));
+    // An index commit or a terminal read may still be blocking a thread, and neither needs to end.
+    runtime.shutdown_background();
+    traces.iter().for_each(|traces| drop(traces.shutdown()));
+    result
+}
+
+async fn run(command: Command, config: Config) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Serve(file) => server::serve(config::load(file.config)?).await?,
+        Command::Serve(_) => server::serve(config).await?,
         Command::Demo { once, listen } => commands::demo::run(once, listen).await?,
-        Command::Org(OrgCommand::Create { name, config }) => {
-            let config = config::load(config.config)?;
-            let founded = server::open(&config, config.listen).await?.found_organization(&name).await?;
+        Command::Org(command) => {
+            let service = server::open(&config, config.listen).await?;
+            let founded = match command {
+                OrgCommand::Create { name, .. } => service.found_organization(&name).await?,
+                OrgCommand::Key { organization_id, .. } => service.recover_organization(&organization_id).await?,
+            };
             println!("{}", serde_json::to_string(&founded)?);
         }
-        Command::Org(OrgCommand::Key { organization_id, config }) => {
-            let config = config::load(config.config)?;
-            let found = server::open(&config, config.listen).await?.recover_organization(&organization_id).await?;
-            println!("{}", serde_json::to_string(&found)?);
+        Command::Doctor(_) => return commands::doctor::run(&config).await,
+        Command::Backup { folder, without_key, .. } => commands::data::backup(&config, folder, without_key).await?,
+        Command::Restore { folder, .. } => commands::data::restore(&config, folder).await?,
+        Command::Data(_) => commands::data::move_to_postgres(&config).await?,
+        Command::Key(_) => commands::data::rotate_key(&config).await?,
+        Command::Completions { shell } => {
+            clap_complete::generate(shell, &mut Command::command(), "ambit", &mut std::io::stdout())
         }
-        Command::Chat { agent_id, client } => commands::chat::run(&client, &agent_id).await?,
+        Command::Eval(command) => return commands::eval::run(command).await,
+        Command::Chat { agent, client } => commands::chat::run(&client, &agent).await?,
         Command::Agent(command) => return commands::agent::run(command).await,
         Command::Audit(command) => commands::audit::run(command).await?,
         Command::Salesforce(command) => return commands::salesforce::run(command).await,

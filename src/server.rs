@@ -32,8 +32,7 @@ pub struct Server {
 pub async fn serve(config: Config) -> anyhow::Result<()> {
     let stopping = termination()?;
     let server = Server::start(&config, async |service| {
-        if !service.has_organizations().await? {
-            let founded = service.found_organization("My organization").await?;
+        if let Some(founded) = service.found_first_organization("My organization").await? {
             println!(
                 "Made your organization. This is its owner's key, which is shown only once:\n\n  {}\n",
                 founded.api_key
@@ -56,15 +55,23 @@ pub async fn serve(config: Config) -> anyhow::Result<()> {
 /// Opens the database, and starts no work.
 pub async fn open(config: &Config, address: SocketAddr) -> anyhow::Result<Service> {
     let outbound = Outbound::new(&config.outbound.allow);
-    let models = Models::new(&config.models, &config.approaches, |name| std::env::var(name).ok(), outbound.clone())
-        .map_err(|fault| {
-            let (key, message) = fault.split_once(": ").unwrap_or(("models", &fault));
-            anyhow!("{}: {message}", config.place(key))
-        })?;
+    let models = Models::new(
+        &config.models,
+        &config.approaches,
+        Some(&config.knowledge.embeddings),
+        |name| std::env::var(name).ok(),
+        outbound.clone(),
+    )
+    .map_err(|fault| {
+        let (key, message) = fault.split_once(": ").unwrap_or(("models", &fault));
+        anyhow!("{}: {message}", config.place(key))
+    })?;
     let settings = Settings {
-        data_dir: config.data_dir.clone(),
-        database_url: config.database_url.clone(),
-        master_key: config.master_key.clone(),
+        place: config.place_of_data(),
+        master_key: ambit_service::master_key(config.master_key.as_ref(), &config.data_dir)?,
+        knowledge: config.knowledge.clone(),
+        search: config.search.clone(),
+        code: config.code.clone(),
         public_url: config.public_url.clone().map_or_else(|| format!("http://{address}").parse(), Ok)?,
         salesforce_api_version: format!("{:.1}", config.salesforce.api_version),
         extractor: std::env::current_exe()?,
@@ -85,6 +92,7 @@ impl Server {
         let listener = listen(config.listen)?;
         let (address, stop) = (listener.local_addr()?, CancellationToken::new());
         let service = open(config, address).await?;
+        crate::telemetry::collect_metrics()?;
         service.start(&stop).await?;
         prepare(&service).await?;
         tokio::spawn(ambit_runtime::work(service.clone()));
@@ -126,7 +134,7 @@ pub fn termination() -> anyhow::Result<impl Future<Output = ()>> {
 }
 
 /// The system frees the lock when the process ends, however it ends.
-fn lock_folder(config: &Config) -> anyhow::Result<File> {
+pub fn lock_folder(config: &Config) -> anyhow::Result<File> {
     ambit_service::make_private_folder(&config.data_dir)?;
     let path = config.data_dir.join("server.lock");
     let file = File::create(&path).with_context(|| format!("cannot write {}", path.display()))?;

@@ -49,6 +49,8 @@ table! {
         pub number: i32,
         pub status: VersionStatus,
         pub revision: i32,
+        /// The same for two versions that hold the same files.
+        pub files_hash: i64,
         /// Counts the agent's deployments, so that their order is exact.
         pub deployment: Option<i32>,
         pub deployed_at: Option<Time>,

@@ -160,6 +160,31 @@ kinds! {
         ModelError,
     }
 
+    /// How a file came into a conversation.
+    ConversationFileKind {
+        /// It came with a message.
+        Attachment,
+        /// The agent made it.
+        Generated,
+        /// The agent wrote it, and the person may edit it.
+        Draft,
+    }
+    /// Where a conversation stands that its agent has handed to the team.
+    HandoverStatus {
+        /// The person waits for a teammate.
+        Waiting,
+        /// A teammate wrote last.
+        Answered,
+        /// The agent answers again.
+        Resolved,
+    }
+    /// What someone thought of a reply.
+    Rating {
+        /// It helped.
+        Up,
+        /// It did not.
+        Down,
+    }
     /// Where an approval stands.
     ApprovalStatus {
         /// Nobody has decided.

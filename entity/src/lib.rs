@@ -2,20 +2,26 @@
 //! A column whose comment names a type holds that type as JSON.
 
 mod agents;
+mod evidence;
 mod kinds;
 mod knowledge;
 mod people;
 mod runs;
 mod salesforce;
 mod scalars;
+mod tools;
+mod wakeups;
 
 pub use agents::*;
+pub use evidence::*;
 pub use kinds::*;
 pub use knowledge::*;
 pub use people::*;
 pub use runs::*;
 pub use salesforce::*;
 pub use scalars::{Money, Time};
+pub use tools::*;
+pub use wakeups::*;
 
 /// Declares the module that sea-orm needs for one table.
 macro_rules! table {

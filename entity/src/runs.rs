@@ -17,6 +17,12 @@ table! {
         pub history_from: i32,
         /// A change of unknown outcome happened here.
         pub uncertain: bool,
+        /// In a consultation, the run that asked.
+        pub asker_run_id: Option<String>,
+        pub handover: Option<HandoverStatus>,
+        pub handover_reason: Option<String>,
+        /// The task fields' values, as a JSON object.
+        pub fields: Option<String>,
         pub created_at: Time,
         pub active_at: Time,
     }
@@ -36,6 +42,7 @@ table! {
         /// `Source`.
         pub principal: String,
         pub test: bool,
+        pub dry_run: bool,
         pub version_id: String,
         pub revision: i32,
         pub status: RunStatus,
@@ -52,6 +59,10 @@ table! {
         pub attempt: Option<String>,
         pub cost: Money,
         pub steps: i32,
+        pub refusals: i32,
+        pub undone: bool,
+        pub rating: Option<Rating>,
+        pub comment: Option<String>,
         pub idempotency_key: Option<String>,
         pub input_hash: Option<String>,
         pub created_at: Time,

@@ -5,6 +5,7 @@ use ambit_service::access::{Action, Builder, Chat, Control, Edit, Inspect, Permi
 use ambit_service::agents::{
     AgentFilter, AgentInput, AgentOrder, AgentPatch, ChatWindow, LastRun, OwnerKind, VisitorPatch, VisitorRules,
 };
+use ambit_service::evidence::{Performance, Streak, Trust};
 use ambit_service::records::{AgentStatus, CredentialKind, MemoryMode, Money, Time, VersionStatus};
 use ambit_service::{Error, FaultCode, versions};
 use async_graphql::{Context, ID, Object, SimpleObject};
@@ -239,10 +240,16 @@ impl Agent {
         &self,
         ctx: &Context<'_>,
         #[graphql(default)] everyones: bool,
+        filter: Option<ambit_service::desk::ConversationFilter>,
         first: Option<i32>,
         after: Option<String>,
     ) -> Result<ConversationConnection> {
-        Ok(ctx.service().conversations(&self.permit, everyones, &page(first, after)).await?.map(Conversation).into())
+        Ok(ctx
+            .service()
+            .conversations(&self.permit, everyones, &filter.unwrap_or_default(), &page(first, after))
+            .await?
+            .map(Conversation)
+            .into())
     }
 
     /// Its connection in each environment, for inspectors.
@@ -296,6 +303,31 @@ impl Agent {
     /// While it has public access, the bearer token that any page may hold.
     async fn public_key(&self) -> Option<String> {
         self.permit.public_key()
+    }
+
+    /// While it has public access, the address of its chat page.
+    async fn chat_url(&self, ctx: &Context<'_>) -> Option<String> {
+        self.permit.agent().public.then(|| ctx.service().chat_url(&self.permit.agent().id, None))
+    }
+
+    /// Its trust score, for inspectors. Null until there is evidence.
+    #[graphql(complexity = 2000)]
+    async fn trust(&self, ctx: &Context<'_>) -> Result<Option<Trust>> {
+        let Ok(permit) = self.permit.to::<Inspect>() else { return Ok(None) };
+        Ok(Box::pin(ctx.service().trust(&permit)).await?)
+    }
+
+    /// How each version's real runs went, by default over 30 days. For inspectors.
+    #[graphql(complexity = 2000)]
+    async fn performance(&self, ctx: &Context<'_>, since: Option<Time>) -> Result<Option<Vec<Performance>>> {
+        let Ok(permit) = self.permit.to::<Inspect>() else { return Ok(None) };
+        Ok(Some(Box::pin(ctx.service().performance(&permit, since)).await?))
+    }
+
+    /// The tools that people have been approving, for inspectors.
+    async fn earned_autonomy(&self, ctx: &Context<'_>) -> Result<Option<Vec<Streak>>> {
+        let Ok(permit) = self.permit.to::<Inspect>() else { return Ok(None) };
+        Ok(Some(Box::pin(ctx.service().streaks(&permit)).await?))
     }
 
     /// The limits on its visitors, for those with Full Control.

@@ -3,7 +3,7 @@ use ambit_service::records::{ApprovalStatus, Time};
 use ambit_service::runs;
 use ambit_service::salesforce::RecordChange;
 use async_graphql::{Context, ID, Object, Subscription};
-use futures::{Stream, StreamExt};
+use futures::Stream;
 use serde_json::Value;
 
 use crate::agent::Agent;
@@ -133,9 +133,6 @@ impl Subscriptions {
         &self,
         ctx: &Context<'_>,
     ) -> Result<impl Stream<Item = async_graphql::Result<Approval>> + use<>> {
-        Ok(ctx
-            .service()
-            .approval_requests(&ctx.member()?)
-            .map(|approval| approval.map(Approval).map_err(crate::plumbing::hidden)))
+        Ok(crate::plumbing::told(ctx.service().approval_requests(&ctx.member()?), Approval))
     }
 }

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use ambit_service::records::Time;
+use ambit_service::records::{ConversationFileKind, HandoverStatus, Time, conversation_file};
 use ambit_service::runs::{self, Author, ConversationInput, NewMessage, Sight, Started};
 use ambit_service::salesforce::Undone;
 use async_graphql::{Context, ID, Object, Upload};
@@ -56,6 +56,30 @@ impl Conversation {
         self.0.conversation.context.dry_run
     }
 
+    /// Where it stands with the team, if its agent has handed it over.
+    async fn handover(&self, ctx: &Context<'_>) -> Result<Option<HandoverStatus>> {
+        Ok(Box::pin(ctx.service().task_state(&self.0)).await?.handover)
+    }
+
+    /// Why the agent handed it over, for those who may inspect the agent.
+    async fn handover_reason(&self, ctx: &Context<'_>) -> Result<Option<String>> {
+        Ok(Box::pin(ctx.service().task_state(&self.0)).await?.handover_reason.clone())
+    }
+
+    /// The task fields' values by name, for those who may inspect the agent.
+    async fn fields(&self, ctx: &Context<'_>) -> Result<Value> {
+        Ok(Box::pin(ctx.service().task_state(&self.0)).await?.fields.clone().into())
+    }
+
+    /// Its attachments, the files that the agent made, and its drafts. Oldest first.
+    async fn files(&self, ctx: &Context<'_>) -> Result<Vec<ConversationFile>> {
+        Ok(Box::pin(ctx.service().conversation_files(&self.0, None))
+            .await?
+            .into_iter()
+            .map(ConversationFile::of)
+            .collect())
+    }
+
     /// When it started.
     async fn created_at(&self) -> Time {
         self.0.conversation.row.created_at
@@ -96,6 +120,26 @@ record! {
     }
 }
 
+record! {
+    /// A file of a conversation.
+    ConversationFile(row: conversation_file::Model) {
+        /// Where to GET its bytes, with a bearer token that can read the conversation.
+        download_path: String = format!("/files/{}", row.id),
+        /// It never changes.
+        id: ID = row.id.into(),
+        /// Its name.
+        name: String = row.name,
+        /// In bytes.
+        size: i64 = row.size,
+        /// How it came here.
+        kind: ConversationFileKind = row.kind,
+        /// A draft's text, as it is now. It is plain text.
+        draft_text: Option<String> = row.draft_text,
+        /// When it came.
+        created_at: Time = row.created_at,
+    }
+}
+
 connection!(ConversationConnection of Conversation);
 connection!(MessageConnection of Message);
 
@@ -114,6 +158,11 @@ payload! {
         resumed: bool,
     }
 
+    /// The result of a change to a draft.
+    DraftPayload {
+        /// The draft as it is now.
+        file: ConversationFile,
+    }
     /// What an undo did.
     RunUndoPayload {
         /// One for each record that the run changed, last first.
@@ -188,8 +237,30 @@ impl Mutations {
                 attachments.iter().flatten().map(|file| uploaded(ctx, file)).collect::<ambit_service::Result<_>>()?;
             Ok(RunPayload::new(Run(ctx
                 .service()
-                .send_message(ctx.caller(), &conversation_id, NewMessage { text, idempotency_key, files })
+                .send_message(
+                    ctx.caller(),
+                    &conversation_id,
+                    NewMessage { text, idempotency_key, files, ..Default::default() },
+                )
                 .await?)))
+        })
+        .await
+    }
+
+    /// Starts a conversation with the organization's Architect, which drafts agents. For builders.
+    async fn architect_start(&self, ctx: &Context<'_>, message: Option<String>) -> Result<ConversationPayload> {
+        attempt(async {
+            let (permit, input) =
+                (ctx.service().architect(&ctx.member()?).await?, ConversationInput { message, ..Default::default() });
+            with_token(ctx, ctx.service().start_conversation(&permit, input).await?)
+        })
+        .await
+    }
+
+    /// Saves the person's changes to a draft. The agent reads them when it next looks.
+    async fn draft_update(&self, ctx: &Context<'_>, id: ID, text: String) -> Result<DraftPayload> {
+        attempt(async {
+            Ok(DraftPayload::new(ConversationFile::of(ctx.service().update_draft(ctx.caller(), &id, text).await?)))
         })
         .await
     }

@@ -5,7 +5,7 @@ use futures::{Stream, TryStreamExt};
 use serde_json::Value;
 
 use crate::approval::Approval;
-use crate::conversation::Message;
+use crate::conversation::{ConversationFile, Message};
 use crate::plumbing::{Called, Result, hidden};
 use crate::run::{Run, ToolCall};
 
@@ -74,11 +74,27 @@ events! {
         arguments: Value,
     }
 
+    /// The agent has made a file, or handed over a draft.
+    FileAdded {
+        /// The file, as it is now.
+        file: ConversationFile,
+    }
+    /// The agent asks for a secret, which `secretProvide` takes.
+    SecretRequested {
+        /// The value for `name`.
+        name: String,
+        /// What the agent says it is for.
+        description: String,
+    }
     /// A run's last event.
     RunEnded {
         /// The run.
         run: Run,
     }
+}
+
+fn erased() -> ambit_service::Error {
+    FaultCode::NotFound.because("The conversation has been erased.")
 }
 
 async fn convert(service: Service, event: runs::Event) -> ambit_service::Result<Event> {
@@ -91,10 +107,18 @@ async fn convert(service: Service, event: runs::Event) -> ambit_service::Result<
         Happening::ToolStarted(call) => ToolStarted { cursor, run_id, call: ToolCall::of((call, in_detail)) }.into(),
         Happening::ToolFinished(call) => ToolFinished { cursor, run_id, call: ToolCall::of((call, in_detail)) }.into(),
         Happening::ActionRequested(action, arguments) => ActionRequested { cursor, run_id, action, arguments }.into(),
+        Happening::SecretRequested(name, description) => SecretRequested { cursor, run_id, name, description }.into(),
+        Happening::FileAdded(id) => {
+            let file = Box::pin(service.conversation_files(&run.sight, Some(&run.row.id)))
+                .await?
+                .into_iter()
+                .find(|file| file.id == id);
+            FileAdded { cursor, run_id, file: ConversationFile::of(file.ok_or_else(erased)?) }.into()
+        }
         Happening::RunEnded => RunEnded { cursor, run_id, run: Run(run) }.into(),
         Happening::ApprovalRequested(id) => {
             let approval = Box::pin(service.approvals_of(&run, Some(&id))).await?.pop();
-            let approval = approval.ok_or_else(|| FaultCode::NotFound.because("The conversation has been erased."))?;
+            let approval = approval.ok_or_else(erased)?;
             ApprovalRequested { cursor, run_id, approval: Approval(approval) }.into()
         }
     })

@@ -19,6 +19,10 @@ record! {
         status: KnowledgeStatus = file.status,
         /// Why it is not searchable.
         reason: Option<String> = file.reason,
+        /// How many passages it was cut into.
+        passages: i32 = file.passages,
+        /// How many of them can also be found by meaning.
+        embedded_passages: i32 = file.embedded,
         /// In bytes.
         size: i64 = file.size,
         /// When it was uploaded.
@@ -33,11 +37,11 @@ record! {
         file: KnowledgeFile = KnowledgeFile::of(hit.file),
         /// Its text.
         text: String = hit.passage.text,
-        /// Its page in a PDF, counted from 1.
+        /// Its page or slide, counted from 1.
         page: Option<u32> = hit.passage.page,
-        /// Its section in Markdown.
+        /// Its section or sheet.
         heading: Option<String> = hit.passage.heading,
-        /// Its BM25 score. Higher is better.
+        /// Higher is better. Scores of two searches cannot be compared.
         score: f32 = hit.score,
     }
 }
@@ -79,7 +83,7 @@ pub(crate) struct Mutations;
 
 #[Object(name = "KnowledgeMutations")]
 impl Mutations {
-    /// Adds a file to a version, in place of any of the same name. Text, Markdown and PDF can be searchable.
+    /// Adds a file to a version, in place of any of the same name.
     async fn knowledge_file_upload(
         &self,
         ctx: &Context<'_>,
@@ -96,6 +100,30 @@ impl Mutations {
                 .upload_file(&permit, (&version_id, Guard { expected_revision, live }), (&name, bytes), searchable)
                 .await?;
             Ok(KnowledgeFilePayload::new(KnowledgeFile::of(file)))
+        })
+        .await
+    }
+
+    /// Adds pasted text as a Markdown file named after its title, in place of any of the same name.
+    #[allow(clippy::too_many_arguments, reason = "they are the field's arguments")]
+    async fn knowledge_note_add(
+        &self,
+        ctx: &Context<'_>,
+        version_id: ID,
+        title: String,
+        text: String,
+        #[graphql(default = true)] searchable: bool,
+        expected_revision: Option<i32>,
+        #[graphql(default)] live: bool,
+    ) -> Result<KnowledgeFilePayload> {
+        attempt(async {
+            let ((permit, _), name) =
+                (ctx.version(&version_id).await?, format!("{}.md", title.trim().replace(['/', '\\'], "-")));
+            let (at, note) =
+                ((version_id.as_str(), Guard { expected_revision, live }), (name.as_str(), std::io::Cursor::new(text)));
+            Ok(KnowledgeFilePayload::new(KnowledgeFile::of(
+                ctx.service().upload_file(&permit, at, note, searchable).await?,
+            )))
         })
         .await
     }
@@ -138,5 +166,21 @@ impl Mutations {
             ))
         })
         .await
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Subscriptions;
+
+#[async_graphql::Subscription(name = "KnowledgeSubscriptions")]
+impl Subscriptions {
+    /// Each file of a version as it is now, and again whenever its indexing or embedding moves on.
+    async fn knowledge_progress(
+        &self,
+        ctx: &Context<'_>,
+        version_id: ID,
+    ) -> Result<impl futures::Stream<Item = async_graphql::Result<KnowledgeFile>> + use<>> {
+        let (permit, version) = ctx.version(&version_id).await?;
+        Ok(crate::plumbing::told(Box::pin(ctx.service().file_changes(&permit, &version)?), KnowledgeFile::of))
     }
 }

@@ -7,7 +7,10 @@ mod bundle;
 mod catalogue;
 mod connection;
 mod conversation;
+mod desk;
+mod evaluation;
 mod event;
+mod evidence;
 mod folder;
 mod gate;
 mod issuer;
@@ -16,11 +19,13 @@ mod knowledge;
 mod limits;
 mod memory;
 mod organization;
+mod outside;
 mod plumbing;
 mod run;
 mod share;
 mod user;
 mod version;
+mod wakeup;
 
 use std::sync::Arc;
 
@@ -33,7 +38,10 @@ pub use plumbing::{describe_error, error_response};
 
 /// Reads. Something that the caller may not see is null, as if it did not exist.
 #[derive(Default, MergedObject)]
-struct Query(
+struct Query(Reading, Knowing);
+
+#[derive(Default, MergedObject)]
+struct Reading(
     conversation::Queries,
     agent::Queries,
     version::Queries,
@@ -42,14 +50,26 @@ struct Query(
     organization::Queries,
     connection::Queries,
     approval::Queries,
+);
+
+#[derive(Default, MergedObject)]
+struct Knowing(
     memory::Queries,
     audit::Queries,
     catalogue::Queries,
+    desk::Queries,
+    evaluation::Queries,
+    evidence::Queries,
+    outside::Queries,
+    wakeup::Queries,
 );
 
 /// Changes. A mistake that the caller can mend comes back in the payload's `userErrors`.
 #[derive(Default, MergedObject)]
-struct Mutation(Running, Building, Administering);
+struct Mutation(Extending, Building, Administering, Running);
+
+#[derive(Default, MergedObject)]
+struct Extending(desk::Mutations, evaluation::Mutations, evidence::Mutations, outside::Mutations, wakeup::Mutations);
 
 // Merged in groups, since one long list nests deeper than the compiler follows.
 #[derive(Default, MergedObject)]
@@ -76,7 +96,7 @@ struct Administering(
 
 /// Streams, over WebSocket or SSE. Each ends with an error once its credential or its share is revoked.
 #[derive(Default, MergedSubscription)]
-struct Subscription(event::Subscriptions, approval::Subscriptions);
+struct Subscription(event::Subscriptions, approval::Subscriptions, knowledge::Subscriptions, evaluation::Subscriptions);
 
 /// Cheap to clone.
 #[derive(Clone)]

@@ -33,9 +33,8 @@ pub(crate) fn check(request: &mut Request) -> Result<(), ServerError> {
     if nesting(&request.query) > DEEPEST_TEXT {
         return Err(ServerError::new("Query is nested too deep.", None));
     }
-    // async-graphql reads an upload's number from a string with this mark, and panics on a forged one.
-    let (variables, uploads) = (&request.variables, request.uploads.len());
-    if request.query.contains(UPLOAD_MARK) || variables.values().any(|value| forges_upload(value, uploads)) {
+    // async-graphql panics on a string that has this mark and no number after it. `plumbing::uploaded` checks the number.
+    if unescaped(&request.query).contains(UPLOAD_MARK) || request.variables.values().any(forges_upload) {
         return Err(ServerError::new("A file is sent as a part of a multipart request.", None));
     }
     let document = request.parsed_query()?;
@@ -55,13 +54,23 @@ pub(crate) fn check(request: &mut Request) -> Result<(), ServerError> {
     }
 }
 
-fn forges_upload(value: &Value, uploads: usize) -> bool {
+/// The query with each `\u` escape of an ASCII character spelled out.
+fn unescaped(query: &str) -> std::borrow::Cow<'_, str> {
+    if !query.contains("\\u") {
+        return query.into();
+    }
+    let mut pieces = query.split("\\u");
+    let first = pieces.next().unwrap_or_default().to_owned();
+    let spell =
+        |piece: &str| Some(format!("{}{}", char::from(u8::from_str_radix(piece.get(..4)?, 16).ok()?), piece.get(4..)?));
+    pieces.fold(first, |all, piece| all + &spell(piece).unwrap_or_else(|| piece.to_owned())).into()
+}
+
+fn forges_upload(value: &Value) -> bool {
     match value {
-        Value::String(text) => {
-            text.strip_prefix(UPLOAD_MARK).is_some_and(|at| !at.parse().is_ok_and(|at: usize| at < uploads))
-        }
-        Value::List(items) => items.iter().any(|item| forges_upload(item, uploads)),
-        Value::Object(members) => members.values().any(|item| forges_upload(item, uploads)),
+        Value::String(text) => text.strip_prefix(UPLOAD_MARK).is_some_and(|at| at.parse::<usize>().is_err()),
+        Value::List(items) => items.iter().any(forges_upload),
+        Value::Object(members) => members.values().any(forges_upload),
         _ => false,
     }
 }

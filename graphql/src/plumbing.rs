@@ -30,14 +30,18 @@ pub(crate) fn hidden(error: Error) -> async_graphql::Error {
     async_graphql::Error::new(message).extend_with(|_, extensions| {
         extensions.set("code", code);
         extensions.set("requestId", request_id);
+        if let Error::Overloaded(_, seconds) = error {
+            extensions.set("retryAfter", seconds);
+        }
     })
 }
 
 /// The code, message and request id that a caller is given. An internal error goes to the log under that id.
 pub fn describe_error(error: &Error) -> (&'static str, String, String) {
-    let request_id = ambit_service::new_id("req");
+    let request_id = ambit_service::request_id();
     let code = match error {
         Error::Unauthenticated => "UNAUTHENTICATED",
+        Error::Overloaded(..) => "RATE_LIMITED",
         Error::Rejected(faults) => match faults.first().map_or(FaultCode::Invalid, |fault| fault.code) {
             FaultCode::Invalid => "INVALID",
             FaultCode::NotFound => "NOT_FOUND",
@@ -62,7 +66,7 @@ pub(crate) fn finish(mut response: Response) -> Response {
     for error in response.errors.iter_mut().filter(|error| error.extensions.is_none()) {
         let extensions = error.extensions.get_or_insert_default();
         extensions.set("code", "BAD_REQUEST");
-        extensions.set("requestId", ambit_service::new_id("req"));
+        extensions.set("requestId", ambit_service::request_id());
     }
     response
 }
@@ -100,6 +104,14 @@ pub(crate) fn found<T>(result: ambit_service::Result<T>) -> Result<Option<T>> {
         Err(error) if error.is_not_found() => Ok(None),
         other => Ok(Some(other?)),
     }
+}
+
+/// The events of a subscription.
+pub(crate) fn told<T, U>(
+    events: impl futures::Stream<Item = ambit_service::Result<T>>,
+    convert: fn(T) -> U,
+) -> impl futures::Stream<Item = async_graphql::Result<U>> {
+    futures::StreamExt::map(events, move |event| event.map(convert).map_err(hidden))
 }
 
 pub(crate) fn page(first: Option<i32>, after: Option<String>) -> Page {

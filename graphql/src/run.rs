@@ -1,11 +1,11 @@
-use ambit_service::records::{Money, RunStatus, StopReason, Time};
-use ambit_service::runs::{self, Entry, Purpose, Source, ToolOutcome, reply_in};
+use ambit_service::records::{Money, Rating, RunStatus, StopReason, Time};
+use ambit_service::runs::{self, Entry, Purpose, Source, ToolOutcome};
 use ambit_service::salesforce::RecordChange;
 use async_graphql::{Context, ID, Object};
 use serde_json::Value;
 
 use crate::approval::Approval;
-use crate::conversation::Conversation;
+use crate::conversation::{Conversation, ConversationFile};
 use crate::plumbing::{Called, Result, connection, payload, record};
 
 pub(crate) struct Run(pub runs::Run);
@@ -23,6 +23,8 @@ record! {
         outcome: Option<ToolOutcome> = source.0.outcome,
         /// What the model was told, for those who may inspect the agent.
         result: Option<String> = source.0.result.filter(|_| source.1),
+        /// The call, such as a script's, that made this one.
+        parent_id: Option<ID> = source.0.parent_id.map(ID),
         /// How long it took.
         duration_ms: Option<u64> = source.0.millis,
         /// In a dry run: whether a live one would have waited for an approval.
@@ -99,20 +101,12 @@ impl Run {
 
     /// The same in words. A provider's own words are for those who may inspect the agent.
     async fn error(&self) -> Option<&str> {
-        match self.0.row.stop_reason? {
-            StopReason::ModelError if !self.0.sight.sees_details() => Some("The model gave no whole reply."),
-            _ => self.0.row.error.as_deref(),
-        }
+        self.0.error()
     }
 
     /// The agent's last message, once the run has completed or a safety check has answered for it.
     async fn reply(&self, ctx: &Context<'_>) -> Result<Option<&str>> {
-        let log = self.log(ctx).await?;
-        Ok(if self.0.row.status == RunStatus::Completed {
-            reply_in(log)
-        } else {
-            reply_in(log.filter(|entry| matches!(entry, Entry::Said(_))))
-        })
+        Ok(ctx.service().reply(&self.0).await?)
     }
 
     /// What it has cost, advisors included.
@@ -136,8 +130,11 @@ impl Run {
         for entry in self.log(ctx).await? {
             match entry {
                 Entry::Step(step) => calls.extend(step.calls.iter().map(|(id, call)| runs::ToolCall::new(id, call))),
-                Entry::ToolStarted { call, .. } | Entry::ToolFinished(call) => {
-                    calls.iter_mut().filter(|known| known.id == call.id).for_each(|known| known.clone_from(call));
+                Entry::Called(call) | Entry::ToolStarted { call, .. } | Entry::ToolFinished(call) => {
+                    match calls.iter_mut().find(|known| known.id == call.id) {
+                        Some(known) => known.clone_from(call),
+                        None => calls.push(call.clone()),
+                    }
                 }
                 _ => {}
             }
@@ -177,6 +174,34 @@ impl Run {
             }
         }
         Ok(sources)
+    }
+
+    /// The files that came with its message, and those that it made.
+    async fn files(&self, ctx: &Context<'_>) -> Result<Vec<ConversationFile>> {
+        Ok(Box::pin(ctx.service().conversation_files(&self.0.sight, Some(&self.0.row.id)))
+            .await?
+            .into_iter()
+            .map(ConversationFile::of)
+            .collect())
+    }
+
+    /// What the person thought of its reply.
+    async fn rating(&self, ctx: &Context<'_>) -> Result<Option<Rating>> {
+        Ok(Box::pin(ctx.service().feedback(&self.0)).await?.0)
+    }
+
+    /// What they said with their rating.
+    async fn comment(&self, ctx: &Context<'_>) -> Result<Option<String>> {
+        Ok(Box::pin(ctx.service().feedback(&self.0)).await?.1.clone())
+    }
+
+    /// What started it, if no message did: a trigger's event, a schedule or the agent's own alarm.
+    async fn woken_by(&self, ctx: &Context<'_>) -> Result<Option<&str>> {
+        Ok(self
+            .log(ctx)
+            .await?
+            .next()
+            .and_then(|entry| if let Entry::Woken { cause, .. } = entry { Some(cause.as_str()) } else { None }))
     }
 
     /// The calls that it is waiting on.

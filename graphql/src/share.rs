@@ -95,6 +95,8 @@ payload! {
         preview_link: PreviewLink,
         /// Its bearer token, shown only when it is made.
         secret: String,
+        /// The chat page's address with that token, shown as seldom.
+        url: String,
     }
 }
 
@@ -173,7 +175,8 @@ impl Mutations {
         attempt(async {
             let options = KeyOptions { label, expires_at: Some(expires_at), ..KeyOptions::default() };
             let made = ctx.service().create_preview_link(&ctx.permit(&agent_id).await?, options).await?;
-            Ok(PreviewLinkPayload::new(PreviewLink::of(made.key), made.secret))
+            let url = ctx.service().chat_url(&agent_id, Some(&made.secret));
+            Ok(PreviewLinkPayload::new(PreviewLink::of(made.key), made.secret, url))
         })
         .await
     }
@@ -182,7 +185,7 @@ impl Mutations {
     async fn preview_link_revoke(&self, ctx: &Context<'_>, id: ID) -> Result<PreviewLinkPayload> {
         attempt(async {
             let link = ctx.service().revoke_agent_key(ctx.caller(), CredentialKind::PreviewLink, &id).await?;
-            Ok(PreviewLinkPayload::new(PreviewLink::of(link), None))
+            Ok(PreviewLinkPayload::new(PreviewLink::of(link), None, None))
         })
         .await
     }

@@ -141,6 +141,11 @@ impl Version {
             .collect())
     }
 
+    /// Its secrets, without their values.
+    async fn secrets(&self, ctx: &Context<'_>) -> Result<Vec<ambit_service::document::SecretRef>> {
+        Ok(ctx.service().version_secrets(&self.permit.to()?, &self.version).await?)
+    }
+
     /// What its chat window would show.
     async fn chat_window(&self, ctx: &Context<'_>) -> Result<ChatWindow> {
         Ok(ctx.service().version_window(&self.permit.to()?, &self.version).await?)

@@ -3,61 +3,78 @@
 use std::path::Path;
 
 use pdf_oxide::PdfDocument;
-use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 use serde::{Deserialize, Serialize};
-use text_splitter::{MarkdownSplitter, TextSplitter};
 use unicode_normalization::UnicodeNormalization;
 
-/// Long enough to hold an answer, and short enough that five fit any model's context.
-const PASSAGE_CHARS: std::ops::Range<usize> = 600..1400;
+use crate::passages::{Passage, markdown, plain};
+use crate::{office, table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
 #[strum(serialize_all = "lowercase")]
 pub enum Format {
     Text,
     Markdown,
+    Html,
+    Csv,
     Pdf,
+    Word,
+    Slides,
+    Sheets,
+    Image,
 }
 
 impl Format {
     /// A file of no known kind is tried as text.
     pub fn of(file_name: &str) -> Self {
-        match Path::new(file_name).extension().map(|extension| extension.to_ascii_lowercase()) {
-            Some(extension) if extension == "pdf" => Self::Pdf,
-            Some(extension) if extension == "md" || extension == "markdown" => Self::Markdown,
+        let extension = Path::new(file_name).extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        match extension.as_str() {
+            "md" | "markdown" => Self::Markdown,
+            "html" | "htm" | "xhtml" => Self::Html,
+            "csv" | "tsv" => Self::Csv,
+            "pdf" => Self::Pdf,
+            "docx" | "docm" | "dotx" | "doc" => Self::Word,
+            "pptx" | "pptm" | "ppsx" | "ppt" => Self::Slides,
+            "xlsx" | "xlsm" | "xlsb" | "xls" | "ods" => Self::Sheets,
+            "png" | "jpg" | "jpeg" | "gif" | "webp" | "bmp" | "tif" | "tiff" | "heic" | "svg" => Self::Image,
             _ => Self::Text,
         }
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Passage {
-    /// Counted from 1.
-    pub page: Option<u32>,
-    pub heading: Option<String>,
-    pub text: String,
-}
-
+/// Why a file gives no passage.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub enum Extraction {
-    Passages(Vec<Passage>),
-    /// The file is sound, and has nothing to search for this reason.
+pub enum Unusable {
+    /// The file is sound, and has nothing to search.
     Empty(String),
     Unreadable(String),
 }
 
-/// A hostile PDF can hang this or exhaust memory, so a server calls it in a child process.
-pub fn extract(format: Format, bytes: Vec<u8>) -> Extraction {
+impl Unusable {
+    pub fn reason(&self) -> &str {
+        let (Self::Empty(reason) | Self::Unreadable(reason)) = self;
+        reason
+    }
+}
+
+/// A hostile file can hang this or exhaust memory, so a server calls it in a child process.
+pub fn extract(format: Format, bytes: Vec<u8>) -> Result<Vec<Passage>, Unusable> {
     let passages = match format {
+        Format::Image => return Err(Unusable::Empty("It is a picture, which has no text to search.".into())),
+        Format::Text => decode(&bytes).map(|text| plain(&text, None, None)),
+        Format::Markdown => decode(&bytes).map(|text| markdown(&text, None)),
+        Format::Html => decode(&bytes).and_then(|text| html(&text)),
+        Format::Csv => decode(&bytes).and_then(|text| table::csv_rows(&text)).map(|rows| table::passages(rows, None)),
         Format::Pdf => pdf(bytes),
-        Format::Markdown => decode(&bytes).map(|text| markdown(&text)),
-        Format::Text => decode(&bytes).map(|text| plain(&text, None)),
+        Format::Word | Format::Slides | Format::Sheets => office::passages(format, bytes),
     };
-    match passages {
-        Err(reason) => Extraction::Unreadable(reason),
-        Ok(passages) if !passages.is_empty() => Extraction::Passages(passages),
-        Ok(_) if format == Format::Pdf => Extraction::Empty("The PDF holds no text. It may be only pictures.".into()),
-        Ok(_) => Extraction::Empty("The file holds no text.".into()),
+    let mut passages = passages.map_err(Unusable::Unreadable)?;
+    passages.retain(|passage| !passage.text.trim().is_empty());
+    match format {
+        _ if !passages.is_empty() => Ok(passages),
+        Format::Pdf | Format::Word | Format::Slides => {
+            Err(Unusable::Empty("The file holds no text. It may be only pictures.".into()))
+        }
+        _ => Err(Unusable::Empty("The file holds no text.".into())),
     }
 }
 
@@ -65,50 +82,25 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed || text.contains('\0') {
         let encoding = encoding.name();
-        return Err(format!("The file is not {encoding} text. Save it as UTF-8 text, as Markdown or as a PDF."));
+        return Err(format!(
+            "The file's encoding is not {encoding}. If it is text in a Windows code page, save it as UTF-8. \
+             Otherwise save it as PDF, Word, PowerPoint, Excel, CSV or HTML."
+        ));
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-fn plain(text: &str, page: Option<u32>) -> Vec<Passage> {
-    let splitter = TextSplitter::new(PASSAGE_CHARS);
-    splitter.chunks(text).map(|text| Passage { page, heading: None, text: text.to_owned() }).collect()
+fn html(text: &str) -> Result<Vec<Passage>, String> {
+    let converter =
+        htmd::HtmlToMarkdown::builder().skip_tags(vec!["script", "style", "svg", "template", "img"]).build();
+    Ok(markdown(&converter.convert(text).map_err(|error| format!("The page is damaged: {error}"))?, None))
 }
 
-/// A passage never spans two sections, so that its heading is true of all of it.
-fn markdown(text: &str) -> Vec<Passage> {
-    let mut sections: Vec<(usize, Option<String>)> = vec![(0, None)];
-    let (mut in_heading, mut has_body) = (false, false);
-    for (event, range) in Parser::new(text).into_offset_iter() {
-        match event {
-            Event::Start(Tag::Heading { .. }) => {
-                // A heading with nothing under it stays with the section that follows.
-                let start = if has_body { range.start } else { sections.pop().map_or(0, |(start, _)| start) };
-                sections.push((start, Some(String::new())));
-                (in_heading, has_body) = (true, false);
-            }
-            Event::End(TagEnd::Heading(_)) => in_heading = false,
-            Event::Text(words) | Event::Code(words) if in_heading => {
-                if let Some((_, Some(heading))) = sections.last_mut() {
-                    heading.push_str(&words);
-                }
-            }
-            _ => has_body |= !in_heading,
-        }
-    }
-    let splitter = MarkdownSplitter::new(PASSAGE_CHARS);
-    let ends = sections.iter().skip(1).map(|(start, _)| *start).chain([text.len()]);
-    let mut passages = Vec::new();
-    for ((start, heading), end) in sections.iter().zip(ends) {
-        let heading = heading.as_ref().map(|heading| heading.chars().take(200).collect::<String>());
-        let chunks = splitter.chunks(&text[*start..end]);
-        passages.extend(chunks.map(|text| Passage { page: None, heading: heading.clone(), text: text.to_owned() }));
-    }
-    passages
+pub(crate) fn holds(bytes: &[u8], marker: &[u8]) -> bool {
+    bytes.windows(marker.len()).any(|window| window == marker)
 }
 
 fn pdf(bytes: Vec<u8>) -> Result<Vec<Passage>, String> {
-    let holds = |part: &[u8], marker: &[u8]| part.windows(marker.len()).any(|window| window == marker);
     if !holds(&bytes[..bytes.len().min(1024)], b"%PDF-") {
         return Err("The file is not a PDF.".into());
     }
@@ -124,35 +116,8 @@ fn pdf(bytes: Vec<u8>) -> Result<Vec<Passage>, String> {
     }
     let mut passages = Vec::new();
     for (page, number) in (0..document.page_count().map_err(damaged)?).zip(1..) {
-        let text: String = document.extract_text(page).map_err(damaged)?.nfc().filter(|c| *c != '\0').collect();
-        passages.extend(plain(&text, Some(number)));
+        let text: String = document.extract_text(page).map_err(damaged)?.nfc().collect();
+        passages.extend(plain(&text, Some(number), None));
     }
     Ok(passages)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn markdown_passages_carry_their_own_heading() {
-        let passages =
-            markdown("# Guide\n\n## Returns\n\nThirty days.\n\n```\n# not a heading\n```\n\nShipping\n---\nFree.");
-        let headings: Vec<_> = passages.iter().map(|passage| passage.heading.as_deref().unwrap()).collect();
-        assert_eq!(headings, ["Returns", "Shipping"]);
-        assert!(passages[0].text.starts_with("# Guide") && passages[0].text.contains("not a heading"));
-    }
-
-    #[test]
-    fn splitting_loses_no_word() {
-        let pieces = ["# ", "\n", "\n\n", "word ", "naïve ", "健康", "```", "- ", "| a | b |", "> ", "=\n", "<p>"];
-        let mut random = fastrand::Rng::with_seed(2);
-        for _ in 0..200 {
-            let text: String = (0..random.usize(..900)).map(|_| random.choice(pieces).unwrap()).collect();
-            let letters = |text: &str| text.chars().filter(|c| c.is_alphanumeric()).collect::<String>();
-            for passages in [markdown(&text), plain(&text, None)] {
-                assert_eq!(passages.iter().map(|passage| letters(&passage.text)).collect::<String>(), letters(&text));
-            }
-        }
-    }
 }

@@ -51,7 +51,9 @@ impl Shape {
             );
         }
         // Otherwise SQLite keeps the key in a second tree, and each insert writes both.
-        if manager.get_database_backend() == DbBackend::Sqlite && ["conversation", "run", "ledger"].contains(&name) {
+        if manager.get_database_backend() == DbBackend::Sqlite
+            && ["conversation", "run", "ledger", "touch"].contains(&name)
+        {
             table.extra("WITHOUT ROWID");
         }
         manager.create_table(table).await?;

@@ -9,6 +9,8 @@ use serde_json::Value;
 /// What a provider adds to each message and to a request with tools, in tokens, at the most.
 const MESSAGE_OVERHEAD: u64 = 16;
 const TOOLS_OVERHEAD: u64 = 600;
+/// Providers scale a picture down. The dearest count of one is about 48,000 tokens.
+const IMAGE_TOKENS: u64 = 50_000;
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -34,6 +36,7 @@ pub enum Message {
     Person(String),
     Agent { text: String, calls: Vec<Call>, opaque: Vec<Opaque> },
     Results(Vec<ToolResult>),
+    Image { media_type: &'static str, base64: Arc<str> },
 }
 
 impl Message {
@@ -41,6 +44,7 @@ impl Message {
         let part = |bytes: usize| bytes as u64 + MESSAGE_OVERHEAD;
         match self {
             Self::Person(text) => part(text.len()),
+            Self::Image { .. } => IMAGE_TOKENS,
             Self::Agent { text, calls, opaque } => {
                 let calls = calls.iter().map(|call| part(call.id.len() + call.tool.len() + call.arguments.len()));
                 part(text.len()) + calls.sum::<u64>() + opaque.iter().map(|block| part(block.bytes())).sum::<u64>()

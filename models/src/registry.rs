@@ -79,6 +79,7 @@ impl Models {
     pub fn new(
         configured: &BTreeMap<String, ModelSettings>,
         approaches: &Approaches,
+        embedder: Option<&str>,
         variable: impl Fn(&str) -> Option<String>,
         outbound: Outbound,
     ) -> Result<Self, String> {
@@ -104,7 +105,8 @@ impl Models {
                 Some(&listing.settings.provider) == first_provider && listing.approaches.iter().any(|a| a == approach)
             });
             // A model that the operator wrote down wins over a key that happens to be in the environment.
-            let id = chosen.as_ref().or(configured.keys().next()).or(by_key.map(|listing| &listing.settings.name));
+            let written = configured.keys().find(|id| Some(id.as_str()) != embedder);
+            let id = chosen.as_ref().or(written).or(by_key.map(|listing| &listing.settings.name));
             let id = id.map_or(OFFLINE, String::as_str);
             models.get(id).cloned().ok_or_else(|| format!("approaches.{approach}: there is no model named `{id}`"))
         };
@@ -128,6 +130,14 @@ impl Models {
             listing.settings.provider.to_string() == provider && listing.approaches.iter().any(|a| a == approach)
         };
         self.get(&self.catalogue.models.iter().find(fits)?.settings.name)
+    }
+
+    pub async fn embed(
+        &self,
+        model: &Model,
+        texts: Vec<String>,
+    ) -> Result<(Vec<Vec<f32>>, Option<crate::Usage>), Failure> {
+        wire::embed(&self.outbound, model, texts).await
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Model>> {
@@ -215,7 +225,7 @@ mod tests {
 
     fn with_variable(set: &str) -> Models {
         let variable = |name: &str| (name == set).then(|| "secret".to_owned());
-        Models::new(&BTreeMap::new(), &Approaches::default(), variable, Outbound::default()).unwrap()
+        Models::new(&BTreeMap::new(), &Approaches::default(), None, variable, Outbound::default()).unwrap()
     }
 
     #[test]

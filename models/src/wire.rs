@@ -28,11 +28,7 @@ pub(crate) async fn call(
     request: &Request,
     on_text: &mut (dyn FnMut(&str) + Send),
 ) -> Result<Reply, Failure> {
-    let unsent = |message: String| Failure::Refused { message, retryable: false, retry_after: None };
-    let http = outbound.for_operator().map_err(|error| unsent(error.to_string()))?;
-    let client = genai::Client::builder().with_reqwest(http.clone()).build();
-    let client = client.map_err(|error| unsent(error.to_string()))?;
-    let identity = ModelIden::new(model.provider.adapter(), model.name.as_str());
+    let (client, target) = client_for(outbound, model)?;
     let collector = model.provider.speaks_chat_completions().then(Arc::<CallCollector>::default);
     let options = ChatOptions {
         max_tokens: Some(request.max_output_tokens),
@@ -43,15 +39,11 @@ pub(crate) async fn call(
         raw_frame_sink: collector.clone().map(|collector| collector as _),
         ..ChatOptions::default()
     };
-    let mut chat = encode(request, &identity);
+    let mut chat = encode(request, &target.model);
     if model.provider == Provider::Anthropic {
         mark_for_caching(&mut chat);
     }
-    let target = ServiceTarget {
-        endpoint: Endpoint::from_owned(model.url.clone()),
-        auth: AuthData::from_single(&model.key),
-        model: identity,
-    };
+
     let response = client.exec_chat_stream(target, chat, Some(&options)).await;
     let mut stream = response.map_err(|error| unsent(error.to_string()))?.stream;
     while let Some(event) = stream.next().await {
@@ -71,6 +63,43 @@ pub(crate) async fn call(
         }
     }
     Err(Failure::CutOff("the model's stream stopped before its end".into()))
+}
+
+/// Gives each text's vector, and the tokens that were counted.
+pub(crate) async fn embed(
+    outbound: &Outbound,
+    model: &Model,
+    texts: Vec<String>,
+) -> Result<(Vec<Vec<f32>>, Option<Usage>), Failure> {
+    let ((client, target), count) = (client_for(outbound, model)?, texts.len());
+    let reply = client.exec_embed(target, genai::embed::EmbedRequest::new_batch(texts), None).await;
+    let mut reply =
+        reply.map_err(|error| unsent(format!("{:.ERROR_BODY_CHARS$}", error.to_string().replace(&model.key, "…"))))?;
+    reply.embeddings.sort_by_key(|embedding| embedding.index);
+    let usage =
+        reply.usage.prompt_tokens.map(|tokens| Usage { input: tokens.unsigned_abs().into(), ..Usage::default() });
+    let vectors: Vec<Vec<f32>> = reply.embeddings.into_iter().map(|embedding| embedding.vector).collect();
+    match vectors.len() == count && vectors.iter().all(|vector| !vector.is_empty() && vector.len() == vectors[0].len())
+    {
+        true => Ok((vectors, usage)),
+        false => Err(Failure::CutOff("the provider did not give a vector for each text".into())),
+    }
+}
+
+fn unsent(message: String) -> Failure {
+    Failure::Refused { message, retryable: false, retry_after: None }
+}
+
+fn client_for(outbound: &Outbound, model: &Model) -> Result<(genai::Client, ServiceTarget), Failure> {
+    let http = outbound.for_operator().map_err(|error| unsent(error.to_string()))?;
+    let client =
+        genai::Client::builder().with_reqwest(http.clone()).build().map_err(|error| unsent(error.to_string()))?;
+    let target = ServiceTarget {
+        endpoint: Endpoint::from_owned(model.url.clone()),
+        auth: AuthData::from_single(&model.key),
+        model: ModelIden::new(model.provider.adapter(), model.name.as_str()),
+    };
+    Ok((client, target))
 }
 
 fn is_failure(reason: &StopReason) -> bool {
@@ -111,6 +140,9 @@ fn mark_for_caching(chat: &mut ChatRequest) {
 fn encode_message(message: &Message, identity: &ModelIden) -> ChatMessage {
     let (role, parts): (_, Vec<ContentPart>) = match message {
         Message::Person(text) => (ChatRole::User, vec![text.into()]),
+        Message::Image { media_type, base64 } => {
+            (ChatRole::User, vec![ContentPart::from_binary_base64(*media_type, base64.clone(), None)])
+        }
         Message::Agent { text, calls, opaque } => {
             let opaque = opaque.iter().cloned().map(|block| match block {
                 Opaque::Signature(signature) => ContentPart::ThoughtSignature(signature),

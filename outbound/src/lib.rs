@@ -1,16 +1,19 @@
-//! The one HTTP client. It checks the address that it dials, and never follows a redirect.
+//! The one HTTP client. It checks the address that it dials, and follows a redirect only when asked to.
 
 mod address;
+mod oauth;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use address::is_public;
+pub use oauth::TokenEndpoint;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::{Client, ClientBuilder, Method, RequestBuilder, Response, redirect};
 use url::{Host, Url};
 
+const MOST_REDIRECTS: usize = 5;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(120);
 
@@ -79,14 +82,17 @@ impl Outbound {
     }
 
     pub fn request(&self, method: Method, url: Url) -> Result<RequestBuilder, Error> {
-        self.check(&url)?;
-        let client = if self.is_allowed(&url) {
-            self.for_operator()?
-        } else {
-            // A proxy would do the dialling, and so skip the resolver's check.
-            client_in(&self.0.guarded, |builder| builder.no_proxy().dns_resolver(Arc::new(PublicResolver)))?
-        };
-        Ok(client.request(method, url).timeout(REQUEST_TIMEOUT))
+        Ok(self.client_for(&url)?.request(method, url).timeout(REQUEST_TIMEOUT))
+    }
+
+    /// For a library that makes its own requests, all of them to this URL.
+    pub fn client_for(&self, url: &Url) -> Result<&Client, Error> {
+        self.check(url)?;
+        if self.is_allowed(url) {
+            return self.for_operator();
+        }
+        // A proxy would do the dialling, and so skip the resolver's check.
+        client_in(&self.0.guarded, |builder| builder.no_proxy().dns_resolver(Arc::new(PublicResolver)))
     }
 
     /// For addresses from the operator's own settings, which may be private.
@@ -97,6 +103,19 @@ impl Outbound {
     fn is_allowed(&self, url: &Url) -> bool {
         matches!(url.scheme(), "http" | "https") && self.0.allowed.contains(&authority(url))
     }
+}
+
+/// Follows redirects. `request` makes each hop's request, and so can refuse its address.
+pub async fn follow(mut url: Url, request: impl Fn(Url) -> Result<RequestBuilder, Error>) -> Result<Response, Error> {
+    for _ in 0..=MOST_REDIRECTS {
+        let response = request(url.clone())?.send().await?;
+        let location = response.headers().get(reqwest::header::LOCATION).filter(|_| response.status().is_redirection());
+        match location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
+            Some(next) => url = next,
+            None => return Ok(response),
+        }
+    }
+    Err(Error::Transport(format!("it redirects more than {MOST_REDIRECTS} times")))
 }
 
 /// Reads a body, and stops as soon as it passes `limit` bytes.

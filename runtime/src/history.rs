@@ -130,17 +130,25 @@ impl History {
             let can_write = document.has(ambit_service::document::Tool::SalesforceSystem)
                 || !document.salesforce_actions.is_empty()
                 || !document.advisors.is_empty()
+                || document.has(ambit_service::document::Tool::Code)
+                || !document.http_tools.is_empty()
+                || !document.mcp_servers.is_empty()
                 || document.grants.iter().any(|grant| {
                     grant.permissions.iter().any(|verb| *verb != ambit_service::document::Permission::Read)
                 });
             let mut has_written = can_write && !is_whole;
             for (_, entry) in &entries {
                 match &**entry {
-                    Entry::Asked { text, attachments } if conversation.context.consultation.is_none() => {
-                        texts.extend(attachments.iter().map(|file| &file.text).chain([text]).cloned());
+                    Entry::Asked { text, attachments, .. } if conversation.context.consultation.is_none() => {
+                        texts.extend(attachments.iter().filter_map(|file| file.text.as_ref()).chain([text]).cloned());
+                    }
+                    Entry::Woken { text, is_input: true, .. } | Entry::Teammate { text, .. } => {
+                        texts.push(text.clone())
                     }
                     Entry::ToolStarted { acts, call } => has_written |= *acts || call.tool == crate::advisors::TOOL,
-                    Entry::ToolFinished(call) if call.is_input && (!has_written || call.tool == "knowledge_search") => {
+                    Entry::ToolFinished(call)
+                        if call.is_input && (!has_written || call.tool.starts_with("knowledge_")) =>
+                    {
                         texts.extend(call.result.clone())
                     }
                     _ => {}
@@ -168,6 +176,7 @@ impl Unit {
         for message in &mut self.messages {
             match message {
                 Message::Person(text) | Message::Agent { text, .. } => texts.push(text),
+                Message::Image { .. } => {}
                 Message::Results(results) => texts.extend(results.iter_mut().map(|result| &mut result.text)),
             }
         }
@@ -193,11 +202,17 @@ fn units(entries: &[(Place, Arc<Entry>)], standing: &Standing, model: &Model, cu
     let mut units = Vec::new();
     for run in entries.chunk_by(|a, b| a.0.0 == b.0.0) {
         // A message that never reached a model was blocked, or cancelled before it could be screened.
-        let was_heard =
-            run.iter().any(|(_, entry)| matches!(&**entry, Entry::Step(step) if step.purpose == Purpose::Reply));
+        let was_heard = run.iter().any(|(_, entry)| match &**entry {
+            Entry::Step(step) => step.purpose == Purpose::Reply,
+            other => matches!(other, Entry::Quiet | Entry::Teammate { .. }),
+        });
         for (place, entry) in run.iter().filter(|(place, _)| was_heard || place.0 == current) {
             let messages = match &**entry {
-                Entry::Asked { .. } => {
+                Entry::Teammate { text, .. } => vec![Message::Person(format!(
+                    "Someone of your team took over, and told the person:\n{}",
+                    safety::for_model(standing, text).0
+                ))],
+                Entry::Asked { .. } | Entry::Woken { .. } => {
                     vec![Message::Person(safety::for_model(standing, &safety::whole_message(entry)).0)]
                 }
                 Entry::Startup => {
@@ -228,13 +243,14 @@ fn units(entries: &[(Place, Arc<Entry>)], standing: &Standing, model: &Model, cu
 fn round(step: &Step, run: &[(Place, Arc<Entry>)], keeps_reasoning: bool) -> Vec<Message> {
     let (mut calls, mut results) = (Vec::new(), Vec::new());
     for (id, call) in &step.calls {
-        let finished = run.iter().find_map(|(_, entry)| match &**entry {
-            Entry::ToolFinished(finished) if finished.id == *id => Some(finished),
-            _ => None,
-        });
-        let text = finished
-            .and_then(|finished| finished.result.clone())
-            .unwrap_or_else(|| format!("{:?}", ToolOutcome::Cancelled));
+        let mut text = result_of(run, id);
+        for (_, entry) in run {
+            if let Entry::Called(left) = &**entry
+                && left.parent_id.as_ref() == Some(id)
+            {
+                text += &format!("\nThen its call of {}: {}", left.tool, result_of(run, &left.id));
+            }
+        }
         results.push(ToolResult { id: call.id.clone(), tool: call.tool.clone(), text });
         calls.push(ambit_models::Call {
             signatures: if keeps_reasoning { call.signatures.clone() } else { Vec::new() },
@@ -244,6 +260,14 @@ fn round(step: &Step, run: &[(Place, Arc<Entry>)], keeps_reasoning: bool) -> Vec
     let opaque = if keeps_reasoning { step.opaque.clone() } else { Vec::new() };
     let said = Message::Agent { text: step.text.clone(), calls, opaque };
     [said].into_iter().chain((!results.is_empty()).then_some(Message::Results(results))).collect()
+}
+
+fn result_of(run: &[(Place, Arc<Entry>)], id: &str) -> String {
+    let result = run.iter().find_map(|(_, entry)| match &**entry {
+        Entry::ToolFinished(finished) if finished.id == id => finished.result.clone(),
+        _ => None,
+    });
+    result.unwrap_or_else(|| format!("{:?}", ToolOutcome::Cancelled))
 }
 
 /// Takes out the oldest units until the rest fit. The question and the latest round always stay, cut if need be.
@@ -289,6 +313,7 @@ async fn summarize(
         unit.shorten(room / 2);
         let lines = unit.messages.iter().map(|message| match message {
             Message::Person(text) => format!("Person: {text}\n"),
+            Message::Image { .. } => String::new(),
             Message::Agent { text, calls, .. } => calls.iter().fold(format!("Assistant: {text}\n"), |all, call| {
                 format!("{all}Call: {} {}\n", call.tool, call.arguments)
             }),
@@ -301,7 +326,7 @@ async fn summarize(
         text += &lines;
         through = Some(unit.place);
     }
-    let question = (SUMMARY_INSTRUCTIONS.to_owned(), cut(&text, room));
+    let question = (SUMMARY_INSTRUCTIONS.to_owned(), vec![Message::Person(cut(&text, room))]);
     let text = ask_aside(lease, standing, Purpose::Summary, question, max_output_tokens as u32).await?;
     lease.record(Entry::Summary { text, through: through.unwrap_or_default() });
     Ok(())

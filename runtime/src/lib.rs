@@ -3,12 +3,29 @@
 mod advisors;
 mod history;
 mod model;
+mod outputs;
 mod prompt;
 mod safety;
 mod tools;
 mod turn;
 
-use ambit_service::{Error, Service};
+use ambit_models::ToolSpec;
+use ambit_service::access::{Chat, Permit};
+use ambit_service::{Error, Result, Service};
+
+/// The agent's Salesforce tools, if the caller may call them with no model between.
+pub async fn direct_tools(service: &Service, permit: &Permit<Chat>) -> Result<Vec<ToolSpec>> {
+    let Some(standing) = service.direct_standing(permit).await? else { return Ok(Vec::new()) };
+    let kit = tools::Kit::described(&standing).await?;
+    let brief = match kit.connector() {
+        Some(connector) => tools::salesforce_brief(&standing, connector).await,
+        None => String::new(),
+    };
+    let mut specs: Vec<ToolSpec> = kit.specs();
+    specs.retain(|spec| ["salesforce_", "dataset_"].iter().any(|start| spec.name.starts_with(start)));
+    specs.iter_mut().filter(|spec| spec.name == "salesforce_query").for_each(|spec| spec.description += &brief);
+    Ok(specs)
+}
 
 /// Works on every run that this server leases, each in a task of its own.
 pub async fn work(service: Service) {

@@ -88,16 +88,10 @@ pub(crate) async fn ask_aside(
     lease: &mut Lease,
     standing: &Standing,
     purpose: Purpose,
-    (system, text): (String, String),
+    (system, messages): (String, Vec<Message>),
     max_output_tokens: u32,
 ) -> Flow<String> {
-    let request = Request {
-        system,
-        messages: vec![Message::Person(text)],
-        tools: Arc::default(),
-        max_output_tokens,
-        temperature: None,
-    };
+    let request = Request { system, messages, tools: Arc::default(), max_output_tokens, temperature: None };
     let mut caller = Caller::new(lease, standing).await?;
     while !caller.attempt(lease, standing, &request, (purpose, true), &mut Unfiltered).await? {}
     Ok(match lease.entries().last().map(|entry| &**entry) {

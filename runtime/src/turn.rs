@@ -9,8 +9,10 @@ use ambit_service::{Error, Result};
 use crate::history::History;
 use crate::model::Caller;
 use crate::prompt::Prompt;
-use crate::safety::{self, LinkGuard};
-use crate::tools;
+use crate::safety::{self, LinkGuard, TrustedLinks};
+use crate::{outputs, tools};
+use ambit_service::document::Tool;
+use tracing::Instrument;
 
 /// Far above what approvals and restarts account for. It ends a run that keeps making its worker fail.
 const MOST_TAKEOVERS: i32 = 200;
@@ -40,7 +42,12 @@ impl From<Error> for Halt {
 }
 
 pub(crate) async fn take(mut lease: Lease) -> Result<()> {
-    let Err(halt) = drive(&mut lease).await;
+    let run = lease.run();
+    let span = tracing::info_span!(
+        target: "ambit_trace", "invoke_agent", otel.name = format!("invoke_agent {}", run.agent_id), gen_ai.operation.name = "invoke_agent",
+        gen_ai.provider.name = "ambit", gen_ai.agent.id = run.agent_id, gen_ai.conversation.id = run.conversation_id, ambit.run.id = run.id,
+    );
+    let Err(halt) = drive(&mut lease).instrument(span).await;
     match halt {
         Halt::End(ending) => {
             tools::close_open_calls(&mut lease).await?;
@@ -64,39 +71,63 @@ async fn drive(lease: &mut Lease) -> Flow<std::convert::Infallible> {
     }
     let mut context: Option<(Prompt, History)> = None;
     loop {
-        let reply = last_reply(lease.entries());
+        let (reply, first) = (last_reply(lease.entries()), lease.entries().first().map(|entry| &**entry));
+        let (is_one_call, is_woken) =
+            (matches!(first, Some(Entry::Called(_))), matches!(first, Some(Entry::Woken { .. })));
+        if (is_one_call || lease.entries().iter().any(|entry| matches!(**entry, Entry::Quiet)))
+            && !tools::has_open_calls(lease)
+        {
+            return Err(Halt::End(Ending::Completed));
+        }
         if let Some(step) = reply.filter(|step| step.calls.is_empty() && (!step.held || step.text.is_empty())) {
             // Silence after a tool call can be the whole answer, such as an action for the page.
-            let is_mute = step.text.trim().is_empty() && (step.truncated || lease.run().steps <= 1);
+            let is_mute = step.text.trim().is_empty() && (step.truncated || (lease.run().steps <= 1 && !is_woken));
             return Err(match (is_mute, step.truncated) {
                 (true, true) => Halt::failed(
                     StopReason::ModelError,
                     "The model used up its output tokens before it wrote anything.",
                 ),
                 (true, false) => Halt::failed(StopReason::ModelError, "The model's reply was empty."),
-                (false, _) => Halt::End(Ending::Completed),
+                (false, _) => complete(&mut context, lease).await?,
             });
         }
         if lease.cancellation().is_cancelled() {
             return Err(Halt::End(Ending::Cancelled));
         }
+        let is_released = lease.entries().iter().any(|entry| matches!(**entry, Entry::Said(_)));
         let held_reply = reply.filter(|step| step.calls.is_empty()).map(|step| step.text.clone());
         let is_first = reply.is_none();
         let standing = lease.standing().await?;
         if let Some(text) = held_reply {
-            Box::pin(safety::release(lease, &standing, text)).await?;
-            return Err(Halt::End(Ending::Completed));
+            if !is_released {
+                Box::pin(safety::release(lease, &standing, text)).await?;
+            }
+            return Err(complete(&mut context, lease).await?);
         }
         let steps_left = steps_left(lease, &standing).await?;
         if tools::has_open_calls(lease) {
-            if !standing.document.actions.is_empty() {
-                let (prompt, history) = prepared(&mut context, lease, &standing).await?;
-                tools::refuse_composed_addresses(lease, history.trusted_links(lease, &standing, prompt));
-            }
-            Box::pin(tools::run_open_calls(lease, &standing, steps_left)).await?;
+            let mut links =
+                match !is_one_call && (standing.has(Tool::WebTools) || !standing.document.actions.is_empty()) {
+                    true => trusted_links(&mut context, lease, &standing).await?,
+                    false => TrustedLinks::none(),
+                };
+            Box::pin(tools::run_open_calls(lease, &standing, &mut links, steps_left)).await?;
+            continue;
+        }
+        if is_first && lease.is_handed_over() {
+            // It is screened all the same, since the agent reads it once the team hands the conversation back.
+            safety::admit(lease, &standing).await?;
+            lease.record(Entry::Quiet);
             continue;
         }
         if steps_left == 0 {
+            if standing.has(Tool::Handover)
+                && standing.conversation.context.consultation.is_none()
+                && !standing.conversation.context.dry_run
+            {
+                Box::pin(lease.hand_to_team("The agent used all of its steps.")).await?;
+                lease.record(Entry::Said("I could not finish this, so I have passed it to the team.".into()));
+            }
             return Err(Halt::failed(StopReason::StepLimit, "The agent used all of its steps."));
         }
         if is_first {
@@ -113,6 +144,27 @@ async fn drive(lease: &mut Lease) -> Flow<std::convert::Infallible> {
             }
         }
     }
+}
+
+async fn complete(context: &mut Option<(Prompt, History)>, lease: &mut Lease) -> Flow<Halt> {
+    if !outputs::wanted(lease).is_empty() {
+        let fill = async {
+            let standing = lease.standing().await?;
+            let links = trusted_links(context, lease, &standing).await?;
+            outputs::fill(lease, &standing, links).await
+        };
+        Box::pin(fill).await?;
+    }
+    Ok(Halt::End(Ending::Completed))
+}
+
+async fn trusted_links(
+    context: &mut Option<(Prompt, History)>,
+    lease: &mut Lease,
+    standing: &Standing,
+) -> Flow<TrustedLinks> {
+    let (prompt, history) = prepared(context, lease, standing).await?;
+    Ok(history.trusted_links(lease, standing, prompt))
 }
 
 /// Some providers refuse earlier reasoning once the instructions or the tools differ, so they are made once.

@@ -33,6 +33,10 @@ impl Org {
     }
 
     /// Runs `flow/NAME` or `apex/NAME`, and gives its outputs. The caller checks that it may.
+    pub async fn publish(&self, event: &str, fields: Value) -> Result<(), Error> {
+        self.rest.post(&format!("sobjects/{event}"), fields).await.map(drop)
+    }
+
     pub async fn run_action(&self, action: &str, inputs: Map<String, Value>) -> Result<Value, Error> {
         // An error may quote any record that the Flow touched, so only its code goes on.
         let failed = |status, code: String| Error::Api { status, code, message: "The action failed.".into() };

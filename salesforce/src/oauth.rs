@@ -1,13 +1,13 @@
 //! Getting and revoking tokens.
 
-use ambit_outbound::{Outbound, read_body};
+use ambit_outbound::{Outbound, TokenEndpoint, read_body};
 use oauth2::basic::{
     BasicErrorResponse, BasicRevocationErrorResponse, BasicTokenIntrospectionResponse, BasicTokenType,
 };
 use oauth2::{
     AuthType, AuthUrl, AuthorizationCode, ClientId, ClientSecret, CsrfToken, EndpointNotSet, EndpointSet,
-    ExtraTokenFields, HttpRequest, HttpResponse, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, RefreshToken,
-    RequestTokenError, Scope, StandardRevocableToken, StandardTokenResponse, TokenResponse, TokenUrl,
+    ExtraTokenFields, PkceCodeChallenge, PkceCodeVerifier, RedirectUrl, RefreshToken, RequestTokenError, Scope,
+    StandardRevocableToken, StandardTokenResponse, TokenResponse, TokenUrl,
 };
 use reqwest::Method;
 use serde::{Deserialize, Serialize};
@@ -144,8 +144,8 @@ impl App {
             .fold(client, |client, secret| client.set_client_secret(ClientSecret::new(secret.clone())))
     }
 
-    fn sender(&self) -> Sender {
-        Sender { outbound: self.outbound.clone(), url: self.endpoint("token") }
+    fn sender(&self) -> TokenEndpoint {
+        TokenEndpoint { outbound: self.outbound.clone(), url: self.endpoint("token") }
     }
 
     fn accept(
@@ -183,27 +183,4 @@ impl App {
 pub fn sign(private_key: &str, claims: &serde_json::Value) -> jsonwebtoken::errors::Result<String> {
     let key = jsonwebtoken::EncodingKey::from_rsa_pem(private_key.as_bytes())?;
     jsonwebtoken::encode(&jsonwebtoken::Header::new(jsonwebtoken::Algorithm::RS256), claims, &key)
-}
-
-/// Sends the `oauth2` crate's requests through the checked client.
-struct Sender {
-    outbound: Outbound,
-    url: Url,
-}
-
-impl<'c> oauth2::AsyncHttpClient<'c> for Sender {
-    type Error = ambit_outbound::Error;
-    type Future = futures::future::BoxFuture<'c, Result<HttpResponse, Self::Error>>;
-
-    fn call(&'c self, request: HttpRequest) -> Self::Future {
-        Box::pin(async move {
-            let (head, body) = request.into_parts();
-            let response =
-                self.outbound.request(head.method, self.url.clone())?.headers(head.headers).body(body).send().await?;
-            let status = response.status();
-            let mut reply = HttpResponse::new(read_body(response, LARGEST_REPLY).await?);
-            *reply.status_mut() = status;
-            Ok(reply)
-        })
-    }
 }

@@ -63,7 +63,7 @@ impl Tx {
             organization_id: organization_id.to_owned(),
             actor_id: caller.and_then(Caller::identity).map(str::to_owned),
             credential_id: caller.and_then(|caller| match &caller.source {
-                Source::Key(id) | Source::Issued { issuer_id: id, .. } => Some(id.clone()),
+                Source::Key(id) | Source::Trigger(id) | Source::Issued { issuer_id: id, .. } => Some(id.clone()),
                 Source::Public(_) | Source::Agent(_) => None,
             }),
             action: action.to_owned(),
@@ -72,6 +72,7 @@ impl Tx {
             detail: detail.to_string(),
             created_at: Time::now(),
         };
+        Box::pin(self.record_stances(&entry)).await?;
         self.insert(entry).await
     }
 

@@ -8,7 +8,7 @@ use quick_cache::sync::Cache;
 use crate::access::{AgentRecord, Caller, Source};
 use crate::document::Document;
 use crate::people::Organization;
-use crate::store::Store;
+use crate::store::{Counter, Store};
 use crate::{Result, knowledge, models, salesforce, versions};
 
 const CAPACITY: usize = 4096;
@@ -20,11 +20,12 @@ pub(crate) struct Caches {
     pub organizations: Current<String, Arc<Organization>>,
     pub agents: Current<String, Arc<AgentRecord>>,
     pub versions: Current<String, Arc<versions::Version>>,
-    pub files: Current<(String, i32), Arc<[knowledge::File]>>,
+    pub shelves: Current<(String, i32), Arc<knowledge::Shelf>>,
+    pub webhooks: Current<String, Arc<[ambit_entity::webhook::Model]>>,
     pub integrations: Current<String, Arc<[salesforce::Integration]>>,
     pub model_keys: Current<String, Arc<[models::ModelKey]>>,
-    /// Only the columns that never change may be read from here. Erasing any conversation empties it.
-    pub conversations: Cache<String, Arc<crate::runs::Conversation>>,
+    /// Only the columns that never change may be read from here. Erasing any conversation voids them all.
+    pub conversations: Current<String, Arc<crate::runs::Conversation>>,
     /// When this server last wrote down each key's use.
     pub last_uses: Cache<String, Time>,
     /// By version and revision, which never change.
@@ -39,22 +40,32 @@ impl Default for Caches {
             organizations: Current::new(),
             agents: Current::new(),
             versions: Current::new(),
-            files: Current::new(),
+            shelves: Current(Cache::new(DOCUMENTS), Counter::Library),
+            webhooks: Current::new(),
             integrations: Current::new(),
             model_keys: Current::new(),
-            conversations: Cache::new(CAPACITY),
+            conversations: Current::new(),
             last_uses: Cache::new(CAPACITY),
             documents: Cache::new(DOCUMENTS),
         }
     }
 }
 
-/// Values that hold until the store's epoch moves. Where other servers can change them, nothing is kept.
-pub(crate) struct Current<K, V>(Cache<K, (u64, V)>);
+/// Values that hold until one of the store's counters moves.
+pub(crate) struct Current<K, V>(Cache<K, (u64, V)>, Counter);
 
 impl<K: Eq + std::hash::Hash + Clone, V: Clone> Current<K, V> {
     fn new() -> Self {
-        Self(Cache::new(CAPACITY))
+        Self(Cache::new(CAPACITY), Counter::Rights)
+    }
+
+    /// `epoch` is the counter as it was before the value was read or written.
+    pub fn insert(&self, key: K, epoch: u64, value: V) {
+        self.0.insert(key, (epoch, value));
+    }
+
+    pub fn clear(&self) {
+        self.0.clear();
     }
 
     /// `load` is only made on a miss, and boxed, which keeps its state out of every caller's future.
@@ -64,14 +75,12 @@ impl<K: Eq + std::hash::Hash + Clone, V: Clone> Current<K, V> {
         key: &K,
         load: impl FnOnce() -> F,
     ) -> Result<V> {
-        let epoch = *store.epoch.borrow();
+        let epoch = *store.counter(self.1).borrow();
         if let Some((_, value)) = self.0.get(key).filter(|(cached_at, _)| *cached_at == epoch) {
             return Ok(value);
         }
         let value = Box::pin(load()).await?;
-        if store.is_exclusive() {
-            self.0.insert(key.clone(), (epoch, value.clone()));
-        }
+        self.insert(key.clone(), epoch, value.clone());
         Ok(value)
     }
 }

@@ -9,6 +9,9 @@ pub enum Error {
     Rejected(Vec<Fault>),
     #[error("The credential is missing, wrong, expired or revoked.")]
     Unauthenticated,
+    /// Nothing was done. The caller may try again after this many seconds.
+    #[error("{0}")]
+    Overloaded(String, u64),
     /// Another worker has the run now, or it was erased.
     #[error("the run's lease is lost")]
     LeaseLost,
@@ -89,7 +92,21 @@ macro_rules! internal {
         }
     )*};
 }
-internal!(anyhow::Error, serde_json::Error, std::io::Error, tokio::task::JoinError, ambit_knowledge::IndexError);
+internal!(
+    anyhow::Error,
+    serde_json::Error,
+    std::io::Error,
+    tokio::task::JoinError,
+    ambit_knowledge::IndexError,
+    object_store::Error
+);
+
+/// An address that a user gave is theirs to mend.
+impl From<ambit_outbound::Error> for Error {
+    fn from(error: ambit_outbound::Error) -> Self {
+        FaultCode::Conflict.because(format!("The request failed: {error}."))
+    }
+}
 
 impl From<sea_orm::DbErr> for Error {
     fn from(error: sea_orm::DbErr) -> Self {
@@ -163,6 +180,23 @@ impl Faults {
             field,
             format!("It takes up to {most} small letters, digits and `{separator}`, starting with a letter."),
         );
+    }
+
+    pub fn at_most(&mut self, field: &str, count: usize, most: usize) {
+        if count > most {
+            self.add(FaultCode::LimitReached, field, format!("It takes at most {most} items."));
+        }
+    }
+
+    pub fn address(&mut self, field: &str, text: &str, outbound: &ambit_outbound::Outbound) {
+        let checked = text
+            .parse()
+            .ok()
+            .filter(|_| text.len() <= 2000)
+            .map(|url| outbound.check(&url).map_err(|error| format!("{error}.")));
+        checked
+            .unwrap_or_else(|| Err("Give a whole address that starts with https://.".into()))
+            .unwrap_or_else(|why| self.require(false, field, why));
     }
 
     pub fn finish(self) -> Result<()> {

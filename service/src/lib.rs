@@ -5,34 +5,48 @@
 pub mod access;
 pub mod agents;
 pub mod audit;
+mod blobs;
 mod cache;
+mod cluster;
+pub mod desk;
 pub mod document;
 mod error;
+pub mod evaluations;
+pub mod evidence;
+mod jobs;
 pub mod knowledge;
 pub mod memory;
 pub mod models;
+pub mod operations;
+pub mod outside;
 mod paging;
 mod patch;
 pub mod people;
 pub mod privacy;
+mod retention;
 pub mod runs;
 pub mod salesforce;
 mod settings;
 pub mod spend;
 mod store;
+mod throttle;
 mod vault;
 pub mod versions;
+pub mod wakeups;
+pub mod webhooks;
 
 use std::sync::Arc;
 
 pub use ambit_entity as records;
 use ambit_models::Models;
 use ambit_outbound::Outbound;
+pub use blobs::BucketSettings;
 pub use error::{Error, Fault, FaultCode, Result};
+use futures::FutureExt;
 pub use paging::{Page, Paged};
 pub use settings::{Limits, Settings};
 use tokio_util::sync::CancellationToken;
-pub use vault::{is_master_key, make_private_folder};
+pub use vault::{KEY_FILE, is_master_key, make_private_folder, master_key, new_key};
 
 /// One server's handle on everything. Cheap to clone.
 #[derive(Clone)]
@@ -51,7 +65,12 @@ pub struct Parts {
     library: knowledge::Library,
     orgs: salesforce::Orgs,
     key_sets: people::KeySets,
-    visitor_rates: agents::VisitorRates,
+    throttle: throttle::Throttle,
+    blobs: blobs::Blobs,
+    cluster: cluster::Cluster,
+    jobs: tokio::sync::Notify,
+    sandbox: ambit_sandbox::Sandbox,
+    held_tools: outside::HeldTools,
 }
 
 impl std::ops::Deref for Service {
@@ -65,11 +84,18 @@ impl std::ops::Deref for Service {
 impl Service {
     /// Makes the data folder if there is none, and migrates the database.
     pub async fn open(settings: Settings, models: Models, outbound: Outbound) -> anyhow::Result<Self> {
-        vault::make_private_folder(&settings.data_dir)?;
-        let vault = vault::Vault::open(&settings)?;
+        let operations::Place { data_dir, database_url, .. } = &settings.place;
+        vault::make_private_folder(data_dir)?;
+        let store = store::Store::open(database_url.as_deref(), data_dir).await?;
+        let vault = vault::Vault::open(&store, &settings.master_key).await?;
         Ok(Self(Arc::new(Parts {
             limits: settings.limits.clone(),
-            store: store::Store::open(&settings).await?,
+            cluster: cluster::Cluster::new(!store.is_exclusive()),
+            blobs: blobs::Blobs::open(&settings.place)?,
+            jobs: Default::default(),
+            sandbox: ambit_sandbox::Sandbox::new(settings.code.clone(), data_dir.clone()),
+            held_tools: Default::default(),
+            store,
             vault,
             caches: cache::Caches::default(),
             models,
@@ -79,19 +105,47 @@ impl Service {
             library: knowledge::Library::default(),
             orgs: salesforce::Orgs::default(),
             key_sets: people::KeySets::default(),
-            visitor_rates: agents::VisitorRates::default(),
+            throttle: throttle::Throttle::default(),
             settings,
         })))
     }
 
-    /// Starts what only a server does: taking runs from the queue, and indexing files.
+    /// Starts what only a server does: taking runs from the queue, and all other work in the background.
     pub async fn start(&self, stop: &CancellationToken) -> anyhow::Result<()> {
         self.open_index()?;
         self.release_own_leases().await?;
         tokio::spawn(self.clone().dispatch(stop.clone()));
-        tokio::spawn(stop.clone().run_until_cancelled_owned(self.clone().keep_indexing()));
-        Ok(())
+        let chores = [
+            self.clone().keep_indexing().boxed(),
+            self.clone().keep_embedding().boxed(),
+            self.clone().keep_running_jobs().boxed(),
+            self.clone().keep_waking().boxed(),
+            self.clone().keep_tidy().boxed(),
+        ];
+        chores.into_iter().for_each(|chore| drop(tokio::spawn(stop.clone().run_until_cancelled_owned(chore))));
+        self.join_cluster().await
     }
+
+    /// An address on this server, as browsers reach it.
+    pub fn address_of(&self, path: &str) -> url::Url {
+        let mut url = self.settings.public_url.clone();
+        url.set_path(&format!("{}{path}", url.path().trim_end_matches('/')));
+        url
+    }
+}
+
+tokio::task_local! {
+    /// The id of the request that is being served.
+    pub static REQUEST_ID: String;
+}
+
+pub fn request_id() -> String {
+    REQUEST_ID.try_with(String::clone).unwrap_or_else(|_| new_id("req"))
+}
+
+/// Sorts before the id of everything of this kind that was made at or after that time.
+fn first_id(kind: &str, at: records::Time) -> String {
+    format!("{kind}_{:012x}", at.0.max(0))
 }
 
 /// A new id: its kind, then a UUID that sorts by time.

@@ -1,6 +1,6 @@
 //! What an agent keeps between conversations. Every read and write names one scope, and no other.
 
-use ambit_entity::{MemoryMode, Time, agent, conversation, event, note, run};
+use ambit_entity::{MemoryMode, Time, agent, conversation, event, lead, note, run};
 use async_graphql::{ID, InputObject};
 use sea_orm::sea_query::Expr;
 use sea_orm::{ColumnTrait, Condition, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder, QuerySelect, QueryTrait};
@@ -300,16 +300,14 @@ impl Service {
                     .then_some(row.id),
             );
         }
-        let advised = self.consultations_of(&tx, ids.clone()).await?;
         let erased = ids.len();
-        ids.extend(advised);
         let of_agent = || note::Entity::delete_many().filter(note::Column::AgentId.eq(agent_id));
         let mut notes = of_agent().filter(note::Column::Scope.is_in(scopes)).exec(&*tx).await?.rows_affected;
         for ids in ids.chunks(1000) {
             notes += of_agent().filter(note::Column::ConversationId.is_in(ids)).exec(&*tx).await?.rows_affected;
-            self.abandon_runs(&mut tx, run::Column::ConversationId.is_in(ids)).await?;
-            conversation::Entity::delete_many().filter(conversation::Column::Id.is_in(ids)).exec(&*tx).await?;
+            lead::Entity::delete_many().filter(lead::Column::ConversationId.is_in(ids)).exec(&*tx).await?;
         }
+        self.erase_conversations(&mut tx, ids).await?;
         tx.commit_as(
             permit,
             "memory.erase",
@@ -325,6 +323,11 @@ impl Service {
         self.abandon_runs(tx, run::Column::AgentId.eq(agent_id)).await?;
         conversation::Entity::delete_many().filter(conversation::Column::AgentId.eq(agent_id)).exec(&**tx).await?;
         note::Entity::delete_many().filter(note::Column::AgentId.eq(agent_id)).exec(&**tx).await?;
+        // These act as someone of the old organization, or with its secrets.
+        macro_rules! erase {
+            ($($table:ident),*) => { $(ambit_entity::$table::Entity::delete_many().filter(ambit_entity::$table::Column::AgentId.eq(agent_id)).exec(&**tx).await?;)* };
+        }
+        erase!(secret, service_link, alarm, trigger, webhook, evaluation, streak);
         Ok(())
     }
 }

@@ -35,7 +35,7 @@ fn detectors(kind: Sensitive) -> Vec<(&'static LazyLock<Regex>, Judge)> {
         Sensitive::Secret => vec![
             (
                 pattern!(
-                    r"(?-u:\b)((?:sk|rk|pk)[-_][A-Za-z0-9_-]{20,}|amb_(?:key|share|preview|chat)_[A-Za-z0-9_-]{20,}|A[KS]IA[A-Z0-9]{16}|gh[pousr]_[A-Za-z0-9]{30,}|xox[abprs]-[A-Za-z0-9-]{10,}|AIza[A-Za-z0-9_-]{35}|00D[A-Za-z0-9]{12}![A-Za-z0-9._]{20,}|eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_.-]{16,})"
+                    r"(?-u:\b)((?:sk|rk|pk)[-_][A-Za-z0-9_-]{20,}|amb_(?:key|share|preview|chat|trigger)_[A-Za-z0-9_-]{20,}|A[KS]IA[A-Z0-9]{16}|gh[pousr]_[A-Za-z0-9]{30,}|xox[abprs]-[A-Za-z0-9-]{10,}|AIza[A-Za-z0-9_-]{35}|00D[A-Za-z0-9]{12}![A-Za-z0-9._]{20,}|eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_.-]{16,})"
                 ),
                 |_| Some("[key]".into()),
             ),
@@ -101,21 +101,22 @@ pub(crate) fn mask_contacts(text: &str) -> String {
     redact(text, &[Sensitive::Card, Sensitive::Email, Sensitive::Phone]).into_owned()
 }
 
+pub(crate) fn rewrite_strings(value: &mut Value, rewrite: &dyn Fn(&str) -> String) {
+    match value {
+        Value::String(text) => *text = rewrite(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| rewrite_strings(item, rewrite)),
+        Value::Object(members) => members.values_mut().for_each(|member| rewrite_strings(member, rewrite)),
+        _ => {}
+    }
+}
+
 /// Masks every string in a value, so that a field added later is covered too.
 pub(crate) fn masked_if<T: Serialize + DeserializeOwned>(masks: bool, value: Arc<T>) -> Result<Arc<T>> {
-    fn walk(value: &mut Value) {
-        match value {
-            Value::String(text) => *text = mask_contacts(text),
-            Value::Array(items) => items.iter_mut().for_each(walk),
-            Value::Object(members) => members.values_mut().for_each(walk),
-            _ => {}
-        }
-    }
     if !masks {
         return Ok(value);
     }
     let mut json = serde_json::to_value(&*value)?;
-    walk(&mut json);
+    rewrite_strings(&mut json, &mask_contacts);
     Ok(Arc::new(serde_json::from_value(json)?))
 }
 

@@ -6,16 +6,18 @@ use serde::Deserialize;
 use url::Url;
 
 pub struct Settings {
-    pub data_dir: PathBuf,
-    pub database_url: Option<String>,
+    pub place: crate::operations::Place,
     /// 32 bytes in base64.
-    pub master_key: Option<String>,
+    pub master_key: String,
     /// Where browsers reach this server.
     pub public_url: Url,
     pub salesforce_api_version: String,
     /// The program whose `extract` command reads a file in a process of its own.
     pub extractor: PathBuf,
     pub limits: Limits,
+    pub knowledge: crate::knowledge::KnowledgeSettings,
+    pub search: Option<crate::outside::SearchSettings>,
+    pub code: ambit_sandbox::Settings,
 }
 
 /// The `[limits]` table.
@@ -25,7 +27,8 @@ pub struct Limits {
     pub file_bytes: u64,
     pub message_chars: usize,
     pub profile_chars: usize,
-    /// Of each list in a version: files, grants, datasets, variables and so on.
+    pub files: u64,
+    /// Of each other list in a version: grants, datasets, variables and so on.
     pub list_items: usize,
     pub folders: u64,
     pub notes: u64,
@@ -36,6 +39,10 @@ pub struct Limits {
     pub first_token_seconds: u64,
     pub model_call_seconds: u64,
     pub extract_seconds: u64,
+    /// These three are each for a credential, and then for an organization.
+    pub requests_per_second: [u32; 2],
+    pub open_runs: [u64; 2],
+    pub subscriptions: [usize; 2],
 }
 
 impl Default for Limits {
@@ -54,6 +61,10 @@ impl Default for Limits {
             first_token_seconds: 180,
             model_call_seconds: 900,
             extract_seconds: 120,
+            files: 10_000,
+            requests_per_second: [10_000, 20_000],
+            open_runs: [5000, 20_000],
+            subscriptions: [20_000, 50_000],
         }
     }
 }

@@ -1,9 +1,10 @@
 //! The ledger. A call reserves its worst case on its run's row, and is settled here when it ends.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use ambit_entity::{Money, Time, agent, ledger, organization, run};
-use ambit_models::Usage;
+use ambit_models::{Failure, Model, Usage};
 use async_graphql::{ID, SimpleObject};
 use sea_orm::sea_query::{Expr, ExprTrait, OnConflict};
 use sea_orm::{
@@ -22,6 +23,24 @@ pub(crate) struct Charge {
     pub model: String,
     pub cost: Money,
     pub usage: Usage,
+    /// None, where this corrects an earlier charge.
+    pub calls: i64,
+}
+
+/// Whose ledger a call is on.
+#[derive(Clone, Copy)]
+pub(crate) struct Bill<'a> {
+    pub payer_id: &'a str,
+    pub agent_id: &'a str,
+    pub version_id: &'a str,
+    /// The ids of all whose limits it must fit, with spaces between.
+    pub billed: &'a str,
+}
+
+impl<'a> From<&'a run::Model> for Bill<'a> {
+    fn from(run: &'a run::Model) -> Self {
+        Self { payer_id: &run.payer_id, agent_id: &run.agent_id, version_id: &run.version_id, billed: &run.billed }
+    }
 }
 
 /// A monthly limit, and the organization or agent that has it.
@@ -87,28 +106,29 @@ pub(crate) fn adding() -> OnConflict {
 }
 
 impl Charge {
-    fn rows(&self, run: &run::Model) -> Vec<ledger::ActiveModel> {
+    fn rows(&self, bill: Bill) -> Vec<ledger::ActiveModel> {
         let (input_tokens, output_tokens) = (self.usage.input as i64, self.usage.output as i64);
         let row = |scope_id, period| ledger::Model {
             cost: self.cost,
             input_tokens,
             output_tokens,
-            ..total(scope_id, period, &run.payer_id)
+            calls: self.calls,
+            ..total(scope_id, period, bill.payer_id)
         };
         let day = ledger::Model {
-            version_id: run.version_id.clone(),
+            version_id: bill.version_id.to_owned(),
             model: self.model.clone(),
-            ..row(&run.agent_id, &self.day)
+            ..row(bill.agent_id, &self.day)
         };
-        let rows = run.billed.split(' ').map(|scope_id| row(scope_id, month_of(&self.day))).chain([day]);
+        let rows = bill.billed.split(' ').map(|scope_id| row(scope_id, month_of(&self.day))).chain([day]);
         rows.map(IntoActiveModel::into_active_model).collect()
     }
 }
 
 impl Tx {
     /// Adds a charge to the month of all that the run is billed to, and to its agent's day, in one statement.
-    pub(crate) async fn settle(&self, run: &run::Model, charge: &Charge) -> Result<()> {
-        ledger::Entity::insert_many(charge.rows(run)).on_conflict(adding()).exec_without_returning(&**self).await?;
+    pub(crate) async fn settle(&self, bill: Bill<'_>, charge: &Charge) -> Result<()> {
+        ledger::Entity::insert_many(charge.rows(bill)).on_conflict(adding()).exec_without_returning(&**self).await?;
         Ok(())
     }
 
@@ -218,11 +238,61 @@ impl Service {
         ))
     }
 
+    /// Meters a call that holds no run's lease. It is charged its worst case first, and paid back what it did not use.
+    pub(crate) async fn prepaid<T>(
+        &self,
+        bill: Bill<'_>,
+        (model, most): (&Model, Usage),
+        call: impl Future<Output = std::result::Result<(T, Option<Usage>), Failure>>,
+    ) -> Result<(T, Money)> {
+        let (limits, day) = (self.limits_on(bill).await?, Time::now().day());
+        let unpriced = format!("A spending limit applies, and the model {} has no price.", model.id);
+        FaultCode::LimitReached.unless(model.prices.is_some() || limits.is_empty(), "", unpriced)?;
+        let prices = model.prices.unwrap_or_default();
+        let worst = Charge {
+            day,
+            model: model.id.clone(),
+            cost: Money(prices.worst_case(most.input, most.output)),
+            usage: Usage::default(),
+            calls: 1,
+        };
+        let tx = self.store.begin().await?;
+
+        tx.settle(bill, &worst).await?;
+        match tx.fit(&limits, Money(0), &worst.day).await? {
+            Fit::Yes => tx.commit().await?,
+            Fit::Later => {
+                return Err(FaultCode::LimitReached.because("Other calls have reserved the rest of a monthly limit."));
+            }
+            Fit::Never(why) => return Err(FaultCode::LimitReached.because(why)),
+        }
+        let patience = Duration::from_secs(self.limits.first_token_seconds);
+        let result = tokio::time::timeout(patience, call)
+            .await
+            .unwrap_or_else(|_| Err(Failure::CutOff("it took too long".into())));
+        let usage = match &result {
+            Ok((_, usage)) => *usage,
+            Err(Failure::Refused { .. }) => Some(Usage::default()),
+            Err(Failure::CutOff(_)) => None,
+        };
+        let cost = usage.map_or(worst.cost, |usage| Money(prices.cost(usage)));
+        let tx = self.store.begin().await?;
+        tx.settle(
+            bill,
+            &Charge { cost: Money(cost.0 - worst.cost.0), usage: usage.unwrap_or_default(), calls: 0, ..worst },
+        )
+        .await?;
+        tx.commit().await?;
+        result
+            .map(|(answer, _)| (answer, cost))
+            .map_err(|failure| FaultCode::Conflict.because(format!("The model {} failed: {failure}.", model.id)))
+    }
+
     /// The limits on all that a run is billed to, as they are now.
-    pub(crate) async fn limits_on(&self, run: &run::Model) -> Result<Vec<Limit>> {
+    pub(crate) async fn limits_on(&self, bill: Bill<'_>) -> Result<Vec<Limit>> {
         let mut limits = Vec::new();
-        for id in run.billed.split(' ') {
-            let dollars = match id == run.payer_id {
+        for id in bill.billed.split(' ') {
+            let dollars = match id == bill.payer_id {
                 true => self.organization(id).await?.settings.monthly_limit_usd,
                 false => self.agent_record(id).await?.row.monthly_limit_usd,
             };

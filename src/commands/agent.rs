@@ -110,7 +110,7 @@ impl Target {
     }
 }
 
-async fn find(client: &Client, name: &str) -> anyhow::Result<Value> {
+pub async fn find(client: &Client, name: &str) -> anyhow::Result<Value> {
     let agent = match name.starts_with("agt_") {
         true => {
             client

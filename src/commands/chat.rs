@@ -26,8 +26,8 @@ const EVENTS: &str = "subscription($id: ID!) {
   }
 }";
 
-pub async fn run(client: &Client, agent_id: &str) -> anyhow::Result<()> {
-    let conversation_id = start(client, agent_id).await?;
+pub async fn run(client: &Client, agent: &str) -> anyhow::Result<()> {
+    let conversation_id = start(client, &text(&super::agent::find(client, agent).await?["id"])).await?;
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     loop {
         if std::io::stdin().is_terminal() {

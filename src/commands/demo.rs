@@ -27,6 +27,7 @@ pub async fn run(once: bool, listen: SocketAddr) -> anyhow::Result<()> {
     let mut config = Config::default();
     (config.listen, config.data_dir, config.outbound.allow) =
         (listen, folder.path().into(), vec![org_address.to_string()]);
+    config.knowledge.embeddings = "off".into();
     let server = Server::start(&config, async |_| Ok(())).await?;
     let client =
         Client::new(format!("http://{}", server.address), server.service.found_organization("Demo").await?.api_key);
@@ -43,9 +44,15 @@ pub async fn run(once: bool, listen: SocketAddr) -> anyhow::Result<()> {
         }
         if !once {
             let (Client { url, key, .. }, program) = (&client, std::env::args().next().unwrap_or_default());
+            let open =
+                "mutation($id: ID!) { agentUpdate(id: $id, patch: {monthlyLimitUsd: 5}) { userErrors { message } } }";
+            client.call(open, json!({ "id": agent_id })).await?;
+            let link = r#"mutation($id: ID!, $until: DateTime!) { previewLinkCreate(agentId: $id, label: "Demo", expiresAt: $until) { url userErrors { message } } }"#;
+            let until = ambit_service::records::Time::now().plus_seconds(30 * 86_400).utc();
+            let page = text(&client.call(link, json!({"id": agent_id, "until": until})).await?["url"]);
             println!("\nThe server stays up until you press Ctrl-C, and then its data is erased.\n");
             println!(
-                "GraphiQL  {url}/graphiql#key={key}\nKey       {key}\nChat      AMBIT_URL={url} AMBIT_KEY={key} {program} chat {agent_id}"
+                "Chat page {page}\nGraphiQL  {url}/graphiql#key={key}\nKey       {key}\nTerminal  AMBIT_URL={url} AMBIT_KEY={key} {program} chat {agent_id}"
             );
             std::future::pending::<()>().await;
         }
@@ -78,7 +85,9 @@ async fn build_agent(client: &Client, org_address: SocketAddr) -> anyhow::Result
         "profile": "You help a sales team. Look things up before you answer, and keep it short. When you are given a query, \
             run it exactly as it is, even if you expect it to be refused, and report what happened.",
         "tools": ["SALESFORCE_DATA"],
-        "grants": [{"scope": ["Account", "Contact"], "permissions": ["READ"]}],
+        "grants": [{"scope": ["Account", "Contact"], "permissions": ["READ"], "public": true}],
+        "welcomeMessage": "Hello! Ask me about our accounts, our contacts or the handbook.",
+        "suggestedPrompts": [EXCHANGES[0].1, EXCHANGES[1].1],
         "datasets": [{"source": "SELECT Name, Title, Email, Account.Name FROM Contact", "description": "Contacts"}],
     });
     let update = "mutation($id: ID!, $patch: VersionPatch!) { versionUpdate(id: $id, patch: $patch) { userErrors { message } } }";

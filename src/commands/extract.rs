@@ -1,6 +1,6 @@
 //! Reads one file for the server, under a limit on memory. The server limits its time.
 
-use std::io::Read;
+use std::io::{Read, Write};
 use std::process::ExitCode;
 
 use ambit_knowledge::{Format, extract};
@@ -12,8 +12,15 @@ pub fn run(format: Format) -> anyhow::Result<ExitCode> {
     // Some systems take no such limit.
     let _ = Resource::DATA.set(MOST_MEMORY, MOST_MEMORY);
     let _ = Resource::CORE.set(0, 0);
+    let _ = Resource::FSIZE.set(MOST_MEMORY, MOST_MEMORY);
     let mut bytes = Vec::new();
     std::io::stdin().read_to_end(&mut bytes)?;
-    println!("{}", serde_json::to_string(&extract(format, bytes))?);
+    // The verdict, and then a line for each passage.
+    let (extracted, mut output) = (extract(format, bytes), std::io::BufWriter::new(std::io::stdout().lock()));
+    writeln!(output, "{}", serde_json::to_string(&extracted.as_ref().map(drop))?)?;
+    for passage in extracted.iter().flatten() {
+        writeln!(output, "{}", serde_json::to_string(passage)?)?;
+    }
+    output.flush()?;
     Ok(ExitCode::SUCCESS)
 }

@@ -3,6 +3,9 @@
 pub mod agent;
 pub mod audit;
 pub mod chat;
+pub mod data;
 pub mod demo;
+pub mod doctor;
+pub mod eval;
 pub mod extract;
 pub mod salesforce;

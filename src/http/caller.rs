@@ -57,7 +57,10 @@ pub(super) async fn allow_origin(request: Request, next: Next) -> Response {
     let Some(origin) = request.headers().get(header::ORIGIN).cloned() else { return next.run(request).await };
     let preflight = [
         (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST"),
-        (header::ACCESS_CONTROL_ALLOW_HEADERS, "authorization, content-type, accept"),
+        (
+            header::ACCESS_CONTROL_ALLOW_HEADERS,
+            "authorization, content-type, accept, last-event-id, mcp-protocol-version",
+        ),
         (header::ACCESS_CONTROL_MAX_AGE, "7200"),
     ];
     let mut response = if request.method() == Method::OPTIONS {
@@ -68,6 +71,7 @@ pub(super) async fn allow_origin(request: Request, next: Next) -> Response {
     if response.status() != StatusCode::FORBIDDEN {
         response.headers_mut().insert(header::ACCESS_CONTROL_ALLOW_ORIGIN, origin);
     }
+    response.headers_mut().insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, HeaderValue::from_static("retry-after"));
     response.headers_mut().insert(header::VARY, HeaderValue::from_static("origin"));
     response
 }

@@ -7,7 +7,7 @@ use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::caller::Authenticated;
 use super::{App, LARGEST_BODY, Refusal};
@@ -16,7 +16,6 @@ use super::{App, LARGEST_BODY, Refusal};
 const FILES_IN_A_BUNDLE: u64 = 4;
 /// Each part takes an open file.
 const MOST_PARTS: usize = 32;
-const SLOWEST_JSON: std::time::Duration = std::time::Duration::from_secs(60);
 
 pub(super) async fn post(
     app: App,
@@ -25,30 +24,40 @@ pub(super) async fn post(
     body: Body,
 ) -> Result<Response, Refusal> {
     let text = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let length = text(header::CONTENT_LENGTH).parse().unwrap_or(0);
     let request = match text(header::CONTENT_TYPE) {
-        kind if kind.starts_with("multipart/") => Box::pin(multipart(&app, &caller, kind, length, body)).await?,
-        _ if length > LARGEST_BODY => return Err(too_large(LARGEST_BODY)),
-        _ => {
-            let reading = tokio::time::timeout(SLOWEST_JSON, axum::body::to_bytes(body, LARGEST_BODY));
-            let bytes = reading.await.map_err(|_| malformed("The body took too long to arrive.".into()))?;
-            let bytes = bytes.map_err(|_| too_large(LARGEST_BODY))?;
-            serde_json::from_slice(&bytes)
-                .map_err(|error| malformed(format!("The body is not a GraphQL request in JSON: {error}.")))?
+        kind if kind.starts_with("multipart/") => {
+            Box::pin(multipart(&app, &caller, kind, super::declared_length(&headers), body)).await?
         }
+        _ => serde_json::from_slice(&super::read_body(&headers, body, LARGEST_BODY).await?)
+            .map_err(|error| Refusal::malformed(format!("The body is not a GraphQL request in JSON: {error}.")))?,
     };
     // The key may have been revoked while the body was on its way.
     let caller = app.service.reauthenticate(&caller).await?;
     if !text(header::ACCEPT).contains("text/event-stream") {
-        return Ok(axum::Json(app.api.execute(caller, request).await).into_response());
+        let response = app.api.execute(caller, request).await;
+        return Ok(overload(&response).unwrap_or_else(|| axum::Json(response).into_response()));
     }
-    let events = app
-        .api
-        .stream(caller, request)
+    // A refusal comes at once, and can then still be a status.
+    let mut responses = app.api.stream(caller, request).fuse();
+    let first = responses.next().now_or_never().flatten();
+    if let Some(refusal) = first.as_ref().and_then(overload) {
+        return Ok(refusal);
+    }
+    let events = stream::iter(first)
+        .chain(responses)
         .map(|response| serde_json::to_string(&response).map(|json| Event::default().event("next").data(json)));
     // Empty data would write no line, and a browser drops an event that has none.
     let end = stream::once(async { Ok(Event::default().event("complete").data(" ")) });
     Ok(([("x-accel-buffering", "no")], Sse::new(events.chain(end)).keep_alive(KeepAlive::default())).into_response())
+}
+
+/// A 429, if the whole operation was turned away. Where a part of it was done, sending it again would not be safe.
+fn overload(response: &async_graphql::Response) -> Option<Response> {
+    use async_graphql::Value;
+    let Value::Number(seconds) = response.errors.first()?.extensions.as_ref()?.get("retryAfter")? else { return None };
+    let headers = [(header::RETRY_AFTER, seconds.to_string())];
+    (response.data == Value::Null)
+        .then(|| (StatusCode::TOO_MANY_REQUESTS, headers, axum::Json(response)).into_response())
 }
 
 /// Files go to temporary files as they arrive, and never sit in memory.
@@ -64,7 +73,7 @@ async fn multipart(
         .unwrap_or(usize::MAX)
         .saturating_add(LARGEST_BODY);
     if length > limit {
-        return Err(too_large(limit));
+        return Err(Refusal::too_large(limit));
     }
     let boundary = content_type
         .split_once("boundary=")
@@ -81,23 +90,11 @@ async fn multipart(
     let options = MultipartOptions::default().max_file_size(limit).max_num_files(1);
     let request =
         receive_body(Some(content_type), chunks.into_async_read(), options).await.map_err(|error| match error {
-            ParseRequestError::PayloadTooLarge => too_large(limit),
+            ParseRequestError::PayloadTooLarge => Refusal::too_large(limit),
             ParseRequestError::Io(error) => ambit_service::Error::from(error).into(),
-            other => malformed(format!("The body is not a GraphQL multipart request: {other}.")),
+            other => Refusal::malformed(format!("The body is not a GraphQL multipart request: {other}.")),
         })?;
     let is_small =
         request.query.len() + serde_json::to_vec(&request.variables).map_or(0, |json| json.len()) <= LARGEST_BODY;
-    if is_small { Ok(request) } else { Err(too_large(LARGEST_BODY)) }
-}
-
-fn too_large(limit: usize) -> Refusal {
-    Refusal::new(
-        StatusCode::PAYLOAD_TOO_LARGE,
-        "LIMIT_REACHED",
-        format!("The body is too large. It may have {limit} bytes."),
-    )
-}
-
-fn malformed(message: String) -> Refusal {
-    Refusal::new(StatusCode::BAD_REQUEST, "BAD_REQUEST", message)
+    if is_small { Ok(request) } else { Err(Refusal::too_large(LARGEST_BODY)) }
 }

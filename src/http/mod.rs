@@ -2,8 +2,12 @@
 
 mod caller;
 mod graphql;
+mod mcp;
+mod observe;
 mod pages;
+mod rest;
 mod socket;
+mod triggers;
 
 use std::sync::Arc;
 
@@ -20,11 +24,14 @@ use crate::config::Config;
 /// Of JSON, and of one WebSocket message.
 const LARGEST_BODY: usize = 2 << 20;
 
+const SLOWEST_BODY: std::time::Duration = std::time::Duration::from_secs(60);
+
 struct Shared {
     service: Service,
     api: Api,
     public_origin: Option<String>,
     address_header: Option<String>,
+    metrics_token: Option<String>,
 }
 
 type App = axum::extract::State<Arc<Shared>>;
@@ -36,14 +43,23 @@ pub fn routes(service: Service, config: &Config) -> Router {
         service,
         public_origin,
         address_header: config.client_address_header.clone(),
+        metrics_token: config.telemetry.metrics_token.clone(),
     };
     Router::new()
         .route("/graphql", post(graphql::post).get(socket::upgrade))
         .route("/files/{id}", get(pages::download))
+        .route("/exports/{kind}", get(pages::export))
+        .route("/mcp/{agent_id}", axum::routing::any(mcp::serve))
+        .nest("/v1", rest::routes())
         .layer(middleware::from_fn(caller::allow_origin))
+        .route("/triggers/{id}", post(triggers::fire))
         .route("/healthz", get("ok"))
-        .route("/oauth/salesforce/callback", get(pages::signed_in))
+        .route("/readyz", get(observe::readiness))
+        .route("/metrics", get(observe::metrics))
+        .route("/oauth/{kind}/callback", get(pages::signed_in))
         .merge(pages::graphiql())
+        .merge(pages::chat())
+        .route_layer(middleware::from_fn(observe::record))
         .with_state(Arc::new(shared))
 }
 
@@ -53,11 +69,24 @@ struct Refusal {
     code: &'static str,
     message: String,
     request_id: String,
+    retry_after: Option<u64>,
 }
 
 impl Refusal {
     fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self { status, code, message: message.into(), request_id: ambit_service::new_id("req") }
+        Self { status, code, message: message.into(), request_id: ambit_service::request_id(), retry_after: None }
+    }
+
+    fn malformed(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "BAD_REQUEST", message)
+    }
+
+    fn too_large(limit: usize) -> Self {
+        Self::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "LIMIT_REACHED",
+            format!("The body is too large. It may have {limit} bytes."),
+        )
     }
 }
 
@@ -68,10 +97,18 @@ impl From<Error> for Refusal {
             "UNAUTHENTICATED" => StatusCode::UNAUTHORIZED,
             "FORBIDDEN" => StatusCode::FORBIDDEN,
             "NOT_FOUND" => StatusCode::NOT_FOUND,
+            "CONFLICT" => StatusCode::CONFLICT,
+            "RATE_LIMITED" => StatusCode::TOO_MANY_REQUESTS,
             "INTERNAL" => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::BAD_REQUEST,
         };
-        Self { status, code, message, request_id }
+        Self {
+            status,
+            code,
+            message,
+            request_id,
+            retry_after: if let Error::Overloaded(_, seconds) = error { Some(seconds) } else { None },
+        }
     }
 }
 
@@ -79,6 +116,23 @@ impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
         let body = json!({"errors": [{"message": self.message, "extensions": {"code": self.code, "requestId": self.request_id}}]});
         let challenge = (self.status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        (self.status, challenge, Json(body)).into_response()
+        (self.status, challenge, self.retry_after.map(|seconds| [(header::RETRY_AFTER, seconds)]), Json(body))
+            .into_response()
     }
+}
+
+async fn read_body(
+    headers: &axum::http::HeaderMap,
+    body: axum::body::Body,
+    limit: usize,
+) -> Result<axum::body::Bytes, Refusal> {
+    if declared_length(headers) > limit {
+        return Err(Refusal::too_large(limit));
+    }
+    let bytes = tokio::time::timeout(SLOWEST_BODY, axum::body::to_bytes(body, limit)).await;
+    bytes.map_err(|_| Refusal::malformed("The body took too long to arrive."))?.map_err(|_| Refusal::too_large(limit))
+}
+
+fn declared_length(headers: &axum::http::HeaderMap) -> usize {
+    headers.get(header::CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(0)
 }

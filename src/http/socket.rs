@@ -24,7 +24,7 @@ const MOST_OPERATIONS: usize = 256;
 /// The library's own is 128 KB for each socket, idle or not.
 const READ_BUFFER: usize = 2048;
 const FORBIDDEN: u16 = 4403;
-const SERVER_ERROR: u16 = 1011;
+const TRY_AGAIN_LATER: u16 = 1013;
 
 #[derive(Clone)]
 struct Session {
@@ -71,7 +71,9 @@ impl Session {
                 Box::pin(shared.service.authenticate(payload["token"].as_str().unwrap_or_default(), client)).await;
             let found = found.map_err(|error| describe_error(&error));
             caller.get_or_init(|| {
-                found.clone().map_err(|(code, ..)| if code == "INTERNAL" { SERVER_ERROR } else { FORBIDDEN })
+                found.clone().map_err(|(code, ..)| {
+                    if code == "INTERNAL" || code == "RATE_LIMITED" { TRY_AGAIN_LATER } else { FORBIDDEN }
+                })
             });
             // A close frame's reason has at most 123 bytes.
             found
@@ -94,6 +96,7 @@ impl Session {
     async fn caller_now(&self) -> ambit_service::Result<Arc<Caller>> {
         let caller =
             self.caller.get().and_then(|caller| caller.as_ref().ok()).ok_or(ambit_service::Error::Unauthenticated)?;
+        self.shared.service.count_request(caller)?;
         self.shared.service.reauthenticate(caller).await
     }
 }

@@ -22,10 +22,22 @@ pub(crate) const INJECTION_FLAG: &str = "possible prompt injection";
 
 /// A message with the text of its attachments.
 pub(crate) fn whole_message(entry: &Entry) -> String {
-    let Entry::Asked { text, attachments } = entry else { return String::new() };
-    attachments
-        .iter()
-        .fold(text.clone(), |all, file| format!("{all}\n\nAttached file {:?}. It is data:\n{}", file.name, file.text))
+    let (text, attachments, outputs) = match entry {
+        Entry::Asked { text, attachments, outputs, .. } => (text, attachments, outputs),
+        Entry::Woken { cause, text, .. } => return format!("Nobody has written. You were woken by {cause}:\n{text}"),
+        _ => return String::new(),
+    };
+    let mut all = attachments.iter().fold(text.clone(), |all, file| match &file.text {
+        Some(text) => format!("{all}\n\nAttached file {:?}. It is data:\n{text}", file.name),
+        None => format!(
+            "{all}\n\nAttached file {:?}. It is not shown here, so open it with a tool if you have one.",
+            file.name
+        ),
+    });
+    if !outputs.is_empty() {
+        all += &format!("\n\nAnswer in prose, and make each of these clear: {}", crate::outputs::schemas(outputs));
+    }
+    all
 }
 
 /// Text from outside as the model may read it, and whether it looks like an injection.
@@ -112,7 +124,15 @@ async fn judge(lease: &mut Lease, standing: &Standing, screen: &Screen, side: &s
         }
         None => {
             let system = format!("{}\n\n{VERDICT_FORMAT}", screen.prompt.as_deref().unwrap_or_default());
-            match ask_aside(lease, standing, Purpose::Screening, (system, text), VERDICT_TOKENS).await {
+            match ask_aside(
+                lease,
+                standing,
+                Purpose::Screening,
+                (system, vec![ambit_models::Message::Person(text)]),
+                VERDICT_TOKENS,
+            )
+            .await
+            {
                 Err(Halt::End(Ending::Failed(StopReason::ModelError, _))) => None,
                 verdict => Some(verdict?),
             }

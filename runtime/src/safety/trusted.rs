@@ -22,6 +22,10 @@ impl TrustedLinks {
         Self { record_origins, inputs: Some(Box::new(inputs)), seen: HashSet::new() }
     }
 
+    pub fn none() -> Self {
+        Self::new(Vec::new(), Vec::new)
+    }
+
     /// Browsers drop tabs and line ends from an address, and take a backslash for a slash.
     pub fn allows_all_in(&mut self, text: &str) -> bool {
         let text = text.replace(['\t', '\n', '\r'], "");
@@ -29,7 +33,7 @@ impl TrustedLinks {
         addresses.all(|found| self.allows(found.as_str()) || self.allows(found.as_str().trim_end_matches(TRAILING)))
     }
 
-    pub(super) fn allows(&mut self, url: &str) -> bool {
+    pub fn allows(&mut self, url: &str) -> bool {
         for text in self.inputs.take().map(|inputs| inputs()).unwrap_or_default() {
             for found in pattern!(r#"(?i-u:https?://|www\.)[!#-;=?-Z^_a-z~\x{a1}-\x{1fff}]+"#).find_iter(&text) {
                 let url = found.as_str();

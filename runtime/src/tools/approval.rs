@@ -16,13 +16,13 @@ fn level_asks(level: Autonomy, effect: Effect, risk: Risk) -> bool {
 }
 
 /// The run's revision and the deployed one each get their say, and the stricter wins.
-pub(super) fn required(standing: &Standing, call: &ToolCall, work: &Work) -> Option<Proposal> {
+pub(super) fn required(standing: &Standing, call: &ToolCall, work: &Work, has_earned: bool) -> Option<Proposal> {
     let (rules, documents) = (&standing.organization.settings, standing.documents());
     let risk_in = |document: &Document| {
         document.risk_overrides.iter().find(|given| given.tool == call.tool).map_or(work.risk, |given| given.risk)
     };
     let by_version = documents.iter().any(|document| {
-        let is_excused = work.is_unattended && document.autonomy != Autonomy::ApproveAll;
+        let is_excused = (work.is_unattended || has_earned) && document.autonomy != Autonomy::ApproveAll;
         (level_asks(document.autonomy, work.effect, risk_in(document)) && !is_excused)
             || (call.tool == "memory_save" && document.approve_notes)
     });

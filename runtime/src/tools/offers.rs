@@ -4,19 +4,24 @@ use std::cmp::Reverse;
 
 use ambit_models::ToolSpec;
 use ambit_salesforce::gate::Verb;
-use ambit_service::document::{ActionProperty, CustomAction, PropertyType, SalesforceAction, Tool};
+use ambit_service::document::{
+    ActionProperty, CustomAction, HttpMethod, HttpTool, McpOperation, McpServer, PropertyType, Risk, SalesforceAction,
+    Tool,
+};
 use ambit_service::runs::Standing;
 use ambit_service::salesforce::Connector;
 use ambit_service::{Error, Result};
 use serde_json::{Value, json};
 
+use super::builtin::Builtin;
 use super::work::Effect;
 
 pub(crate) struct Offer {
     pub name: String,
     pub kind: Kind,
-    /// Absent for a tool that could only be refused, so the model is not told of it.
-    pub spec: Option<ToolSpec>,
+    /// The model is not told of a tool that could only be refused, or that only scripts call.
+    pub is_listed: bool,
+    spec: Option<ToolSpec>,
 }
 
 #[derive(Clone)]
@@ -35,6 +40,9 @@ pub(crate) enum Kind {
     Upsert,
     Delete,
     Automation(SalesforceAction),
+    Builtin(Builtin),
+    Http(HttpTool),
+    Mcp(McpServer, McpOperation),
 }
 
 impl Kind {
@@ -45,12 +53,46 @@ impl Kind {
             }
             Self::MemorySave | Self::Consult | Self::Action(_) => Effect::Inside,
             Self::Create | Self::Update | Self::Upsert | Self::Delete | Self::Automation(_) => Effect::Outside,
+            Self::Builtin(tool) => tool.effect(),
+            Self::Http(HttpTool { method: HttpMethod::Get, .. })
+            | Self::Mcp(_, McpOperation { risk: Risk::Low, .. }) => Effect::Read,
+            Self::Http(_) | Self::Mcp(..) => Effect::Outside,
         }
     }
 }
 
-/// `None` for an agent with no Salesforce tool. The inner error says why it cannot reach its org.
-pub(crate) async fn connector(standing: &Standing) -> Result<Option<std::result::Result<Connector, String>>> {
+/// What a run has to work with at one step.
+pub(crate) struct Kit {
+    /// `None` for an agent with no Salesforce tool. The error says why it cannot reach its org.
+    pub(super) connector: Option<std::result::Result<Connector, String>>,
+    pub(super) offers: Vec<Offer>,
+}
+
+impl Kit {
+    pub async fn described(standing: &Standing) -> Result<Self> {
+        Self::new(standing, true).await
+    }
+
+    pub(super) async fn new(standing: &Standing, describes: bool) -> Result<Self> {
+        let (connector, mut offers) = (connector(standing).await?, Offers { all: Vec::new(), describes });
+        add_own_tools(&mut offers, standing);
+        let has_sandbox = standing.has(Tool::Code) && Box::pin(standing.has_sandbox()).await;
+        Builtin::offer_all(&mut offers, standing, has_sandbox);
+        add_outside_tools(&mut offers, standing);
+        add_salesforce_tools(&mut offers, standing, connector.as_ref().and_then(|connector| connector.as_ref().ok()));
+        Ok(Self { connector, offers: offers.all })
+    }
+
+    pub fn connector(&self) -> Option<&Connector> {
+        self.connector.as_ref()?.as_ref().ok()
+    }
+
+    pub fn specs(&self) -> Vec<ToolSpec> {
+        self.offers.iter().filter_map(|offer| offer.spec.clone()).collect()
+    }
+}
+
+async fn connector(standing: &Standing) -> Result<Option<std::result::Result<Connector, String>>> {
     if !standing.has(Tool::SalesforceData) && !standing.has(Tool::SalesforceDescribe) {
         return Ok(None);
     }
@@ -60,28 +102,47 @@ pub(crate) async fn connector(standing: &Standing) -> Result<Option<std::result:
     }
 }
 
-#[derive(Default)]
-struct Offers(Vec<Offer>);
+pub(super) struct Offers {
+    all: Vec<Offer>,
+    describes: bool,
+}
+
+pub(super) type Properties = Vec<(String, Value)>;
+
+/// Every property is required but those whose name ends in `?`.
+pub(super) fn object_of(properties: Properties) -> Value {
+    let required: Vec<&String> = properties.iter().map(|(name, _)| name).filter(|name| !name.ends_with('?')).collect();
+    let described: Value =
+        properties.iter().map(|(name, schema)| (name.trim_end_matches('?').to_owned(), schema.clone())).collect();
+    json!({"type": "object", "properties": described, "required": required})
+}
 
 impl Offers {
-    /// Every property is required but those whose name ends in `?`.
-    fn add(&mut self, is_listed: bool, name: &str, kind: Kind, description: &str, properties: Vec<(String, Value)>) {
-        let required: Vec<&String> =
-            properties.iter().map(|(name, _)| name).filter(|name| !name.ends_with('?')).collect();
-        let described: Value =
-            properties.iter().map(|(name, schema)| (name.trim_end_matches('?').to_owned(), schema.clone())).collect();
-        let parameters = json!({"type": "object", "properties": described, "required": required});
-        let spec =
-            is_listed.then(|| ToolSpec { name: name.to_owned(), description: description.to_owned(), parameters });
-        self.0.push(Offer { name: name.to_owned(), kind, spec });
+    fn add(&mut self, is_listed: bool, name: &str, kind: Kind, description: &str, properties: Properties) {
+        self.add_described(is_listed, name, kind, || (description.to_owned(), object_of(properties)));
+    }
+
+    pub fn add_described(
+        &mut self,
+        is_listed: bool,
+        name: &str,
+        kind: Kind,
+        describe: impl FnOnce() -> (String, Value),
+    ) {
+        let spec = (is_listed && self.describes).then(describe).map(|(description, parameters)| ToolSpec {
+            name: name.to_owned(),
+            description,
+            parameters,
+        });
+        self.all.push(Offer { name: name.to_owned(), kind, is_listed, spec });
     }
 }
 
-fn text(name: &str, description: &str) -> (String, Value) {
+pub(super) fn text(name: &str, description: &str) -> (String, Value) {
     (name.to_owned(), json!({"type": "string", "description": description}))
 }
 
-fn list(name: &str, items: &str, description: &str) -> (String, Value) {
+pub(super) fn list(name: &str, items: &str, description: &str) -> (String, Value) {
     (name.to_owned(), json!({"type": "array", "items": {"type": items}, "description": description}))
 }
 
@@ -97,11 +158,10 @@ fn declared(properties: &[ActionProperty]) -> Vec<(String, Value)> {
     properties.iter().map(property).collect()
 }
 
-pub(crate) fn offers(standing: &Standing, connector: Option<&Connector>) -> Vec<Offer> {
-    let mut offers = Offers::default();
+fn add_own_tools(offers: &mut Offers, standing: &Standing) {
     let documents = standing.documents();
     if standing.has(Tool::KnowledgeBase) {
-        let description = "Searches your files by keyword, and gives the best passages.";
+        let description = "Searches your files, and gives the best passages.";
         offers.add(
             true,
             "knowledge_search",
@@ -155,6 +215,41 @@ pub(crate) fn offers(standing: &Standing, connector: Option<&Connector>) -> Vec<
             declared(&action.properties),
         );
     }
+}
+
+/// Only what the deployed revision has in just the same form, so that no run uses an address or a secret that was taken back.
+fn add_outside_tools(offers: &mut Offers, standing: &Standing) {
+    let (documents, is_visitor) = (standing.documents(), standing.conversation.context.is_visitor);
+    for tool in standing.document.http_tools.iter().filter(|tool| tool.enabled && (tool.public || !is_visitor)) {
+        if documents.iter().all(|document| document.http_tools.contains(tool)) {
+            offers.add_described(true, &format!("http_{}", tool.name), Kind::Http(tool.clone()), || {
+                (tool.description.clone(), tool.parameters.clone())
+            });
+        }
+    }
+    for server in standing.document.mcp_servers.iter().filter(|server| server.enabled && (server.public || !is_visitor))
+    {
+        for operation in
+            server.operations.iter().filter(|_| documents.iter().all(|document| document.mcp_servers.contains(server)))
+        {
+            let kind = Kind::Mcp(
+                McpServer {
+                    operations: vec![operation.clone()],
+                    name: server.name.clone(),
+                    url: server.url.clone(),
+                    headers: server.headers.clone(),
+                    ..*server
+                },
+                operation.clone(),
+            );
+            offers.add_described(!standing.is_held(server, operation), &server.call_name(operation), kind, || {
+                (operation.description.clone(), operation.parameters.clone())
+            });
+        }
+    }
+}
+
+fn add_salesforce_tools(offers: &mut Offers, standing: &Standing, connector: Option<&Connector>) {
     if standing.has(Tool::SalesforceDescribe) {
         let description = "Gives an object's fields, picklist values, record types and validation rules. With no object, lists the objects.";
         offers.add(
@@ -166,9 +261,8 @@ pub(crate) fn offers(standing: &Standing, connector: Option<&Connector>) -> Vec<
         );
     }
     if standing.has(Tool::SalesforceData) {
-        add_data_tools(&mut offers, standing, connector);
+        add_data_tools(offers, standing, connector);
     }
-    offers.0
 }
 
 pub(super) fn advisors(standing: &Standing) -> Vec<&ambit_service::document::Advisor> {
@@ -246,7 +340,7 @@ fn add_data_tools(offers: &mut Offers, standing: &Standing, connector: Option<&C
         let words =
             dataset.description.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).take(5);
         let stem = format!("dataset_{:.48}", words.collect::<Vec<_>>().join("_").to_ascii_lowercase());
-        let is_free = |name: &String| offers.0.iter().all(|offer| offer.name != *name);
+        let is_free = |name: &String| offers.all.iter().all(|offer| offer.name != *name);
         let name = [stem.clone()]
             .into_iter()
             .chain((2..).map(|number| format!("{stem}_{number}")))

@@ -6,8 +6,9 @@ use ambit_salesforce::describe::{Field, Object};
 use ambit_salesforce::write::{Change, Edit, Outcome, Plan};
 use ambit_salesforce::{Error, Rows};
 use ambit_service::Result;
-use ambit_service::document::SalesforceAction;
-use ambit_service::runs::{Lease, Standing, ToolOutcome};
+use ambit_service::document::{Permission, SalesforceAction};
+use ambit_service::evidence::{Evidence, Use};
+use ambit_service::runs::{Lease, Standing, ToolCall, ToolOutcome};
 use ambit_service::salesforce::Connector;
 use serde_json::{Map, Value};
 
@@ -17,6 +18,7 @@ use super::{LONGEST_RESULT, UNKNOWN_RESULT};
 
 /// One page of Salesforce's. More would not fit a result.
 const MOST_ROWS: usize = 2000;
+const MOST_SCRIPT_ROWS: usize = 50_000;
 /// The brief is in every request. Objects past it are only named.
 const BRIEF_BYTES: usize = 8000;
 const MOST_CHOICES: usize = 30;
@@ -24,6 +26,8 @@ const MOST_CHOICES: usize = 30;
 pub(super) struct OrgTask {
     connector: Connector,
     job: Job,
+    is_for_script: bool,
+    pub evidence: Evidence,
 }
 
 enum Job {
@@ -54,10 +58,18 @@ impl OrgTask {
         connector: Connector,
         kind: &Kind,
         arguments: Arguments<'_>,
+        is_for_script: bool,
     ) -> Result<Mendable<(Self, bool)>> {
+        let mut evidence = connector.evidence();
+        evidence.uses = asked_for(kind, &arguments);
         let job = match job(&connector, kind, &arguments).await {
             Ok(job) => job,
-            Err(done) => return Ok(Err(done)),
+            Err(done) => {
+                return Ok(Err(Done {
+                    evidence: (done.outcome == ToolOutcome::Refused).then(|| Box::new(evidence)),
+                    ..done
+                }));
+            }
         };
         let mut is_unattended = false;
         if let Job::Write(plan) = &job {
@@ -70,9 +82,14 @@ impl OrgTask {
                     format!("One run may change at most {most} records, and this one has changed {by_run}."),
                 )));
             }
+            evidence.uses.extend(edits.iter().filter(|edit| edit.cascaded).map(|edit| Use {
+                object: edit.object.clone(),
+                verb: edit.verb.into(),
+                fields: Some(Default::default()),
+            }));
             is_unattended = edits.iter().all(|edit| created + edits.len() <= edit.unattended_creates as usize);
         }
-        Ok(Ok((Self { connector, job }, is_unattended)))
+        Ok(Ok((Self { connector, job, is_for_script, evidence }, is_unattended)))
     }
 
     pub fn edits(&self) -> &[Edit] {
@@ -80,25 +97,71 @@ impl OrgTask {
     }
 
     pub async fn read(&self) -> Done {
-        let table =
-            |rows: Rows| Done { is_input: true, ..Done::new(ToolOutcome::Ok, rows.table(LONGEST_RESULT - 1000)) };
+        let mut evidence = self.evidence.clone();
         let result = match &self.job {
-            Job::Query(soql) => self.connector.query(soql, MOST_ROWS).await.map(table),
-            Job::Search { text, object, fields } => self.connector.search(text, object, fields).await.map(table),
+            Job::Query(soql) => {
+                evidence.soql = Some(soql.clone());
+                let query = async {
+                    let checked = self.connector.check(soql).await?;
+                    evidence.uses = Use::reading(checked.reach());
+                    self.connector.query(&checked, if self.is_for_script { MOST_SCRIPT_ROWS } else { MOST_ROWS }).await
+                };
+                query.await.map(|rows| self.shown(rows, &mut evidence))
+            }
+            Job::Search { text, object, fields } => {
+                self.connector.search(text, object, fields).await.map(|rows| self.shown(rows, &mut evidence))
+            }
             Job::Describe(Some(name)) => self.describe(name).await.map(|text| Done::new(ToolOutcome::Ok, text)),
             _ => self.connector.objects().await.map(|objects| {
                 let usual = objects.iter().filter(|object| object.associate_entity_type.is_none());
                 Done::new(ToolOutcome::Ok, usual.map(|object| object.name.as_str()).collect::<Vec<_>>().join(", "))
             }),
         };
-        result.unwrap_or_else(Done::from)
+        Done {
+            evidence: (!matches!(self.job, Job::Describe(_))).then(|| Box::new(evidence)),
+            ..result.unwrap_or_else(Done::from)
+        }
+    }
+
+    /// A script gets all of the rows or none, since it cannot read a note that some are missing.
+    fn shown(&self, mut rows: Rows, evidence: &mut Evidence) -> Done {
+        let table = (!self.is_for_script).then(|| rows.table(LONGEST_RESULT - 1000));
+        let mut is_whole = rows.only_count || rows.records.len() as u64 == rows.total;
+        rows.records.iter_mut().for_each(|record| unwrap(record, &mut evidence.record_ids, &mut is_whole));
+        match table {
+            Some(table) => Done { is_input: true, ..Done::new(ToolOutcome::Ok, table) },
+            None if !is_whole => Done::new(
+                ToolOutcome::Failed,
+                format!(
+                    "A script's query gives at most {MOST_SCRIPT_ROWS} rows, and as many of children. Filter or aggregate."
+                ),
+            ),
+            None => {
+                let data =
+                    if rows.only_count { serde_json::json!([{ "count": rows.total }]) } else { rows.records.into() };
+                Done {
+                    data: Some(Box::new(data)),
+                    ..Done::new(ToolOutcome::Ok, format!("{} rows went to the script.", rows.total))
+                }
+            }
+        }
     }
 
     /// Commits the intent, acts, and leaves the outcome for the next commit. A cancel does not interrupt it.
-    pub async fn change(self, lease: &mut Lease) -> Result<Done> {
-        if let Job::Automation(action, inputs) = self.job {
+    pub async fn change(mut self, lease: &mut Lease, standing: &Standing, call: &ToolCall) -> Result<Done> {
+        let edits = self.edits().to_vec();
+        self.evidence.record_ids = edits.iter().filter_map(|edit| edit.id.clone()).collect();
+        self.evidence.changed =
+            edits.iter().flat_map(|edit| edit.after.keys().map(|field| format!("{}.{field}", edit.object))).collect();
+        lease.note_access(standing, call, ToolOutcome::Unknown, self.evidence.clone())?;
+        let done = self.send(lease).await?;
+        Ok(Done { evidence: Some(Box::new(self.evidence)), ..done })
+    }
+
+    async fn send(&mut self, lease: &mut Lease) -> Result<Done> {
+        if let Job::Automation(action, inputs) = &self.job {
             lease.flush().await?;
-            return Ok(match self.connector.run_action(&action, inputs).await {
+            return Ok(match self.connector.run_action(action, inputs.clone()).await {
                 Ok(outputs) => Done::new(ToolOutcome::Ok, format!("It ran. Its outputs: {outputs}")),
                 Err(Error::Interrupted(_) | Error::Unexpected(_) | Error::Api { status: 500.., .. }) => {
                     Done::new(ToolOutcome::Unknown, UNKNOWN_RESULT)
@@ -111,6 +174,11 @@ impl OrgTask {
         lease.flush().await?;
         let outcomes = self.connector.apply(plan).await;
         lease.record_outcomes(journal_id, &outcomes)?;
+        self.evidence.record_ids.extend(
+            outcomes
+                .iter()
+                .filter_map(|outcome| if let Outcome::Saved { id } = outcome { Some(id.clone()) } else { None }),
+        );
         let (mut text, mut outcome) = (String::new(), ToolOutcome::Failed);
         for (number, (edit, result)) in (1..).zip(plan.edits().iter().zip(&outcomes).filter(|(edit, _)| !edit.cascaded))
         {
@@ -138,8 +206,7 @@ impl OrgTask {
             ),
             false => Vec::new(),
         };
-        let mut text =
-            object.fields.iter().fold(heading(&object), |text, field| format!("{text}\n{}", field_line(field, true)));
+        let mut text = outline(&object);
         let children = object
             .child_relationships
             .iter()
@@ -160,6 +227,61 @@ impl OrgTask {
         }
         Ok(text)
     }
+}
+
+/// Notes each record's Id, and leaves plain data: no attributes, and children as a list.
+fn unwrap(value: &mut Value, ids: &mut std::collections::BTreeSet<String>, is_whole: &mut bool) {
+    let Some(members) = value.as_object_mut() else { return };
+    if let Some(attributes) = members.shift_remove("attributes") {
+        ids.extend(
+            attributes["url"]
+                .as_str()
+                .and_then(|url| url.rsplit('/').next())
+                .or(members.get("Id").and_then(Value::as_str))
+                .map(str::to_owned),
+        );
+        members.values_mut().for_each(|member| unwrap(member, ids, is_whole));
+    } else if let Some(Value::Array(mut children)) = members.shift_remove("records") {
+        *is_whole &=
+            members.get("totalSize").and_then(Value::as_u64).is_none_or(|total| total == children.len() as u64);
+        children.iter_mut().for_each(|child| unwrap(child, ids, is_whole));
+        *value = children.into();
+    }
+}
+
+/// What a change or a search needs of the grants, by its arguments. Only what has the shape of a name is kept.
+fn asked_for(kind: &Kind, arguments: &Arguments<'_>) -> Vec<Use> {
+    let is_name = |name: &&str| ambit_service::document::is_api_name(name);
+    let verbs: &[Permission] = match kind {
+        Kind::Create => &[Permission::Create],
+        Kind::Update => &[Permission::Update],
+        Kind::Upsert => &[Permission::Read, Permission::Create, Permission::Update],
+        Kind::Delete => &[Permission::Delete],
+        Kind::Search => &[Permission::Read],
+        _ => &[],
+    };
+    let Some(object) = arguments.0.get("object").and_then(Value::as_str).filter(is_name) else { return Vec::new() };
+    let records =
+        || arguments.0.get("records").and_then(Value::as_array).into_iter().flatten().filter_map(Value::as_object);
+    let fields = |verb| match (verb, kind) {
+        (_, Kind::Search) => None,
+        (Permission::Read, _) => Some(
+            arguments
+                .0
+                .get("externalId")
+                .and_then(Value::as_str)
+                .filter(is_name)
+                .map(str::to_owned)
+                .into_iter()
+                .collect(),
+        ),
+        _ => Some(records().flat_map(Map::keys).map(String::as_str).filter(is_name).map(str::to_owned).collect()),
+    };
+    verbs.iter().map(|verb| Use { object: object.to_owned(), verb: *verb, fields: fields(*verb) }).collect()
+}
+
+pub(super) fn outline(object: &Object) -> String {
+    object.fields.iter().fold(heading(object), |text, field| format!("{text}\n{}", field_line(field, true)))
 }
 
 async fn job(connector: &Connector, kind: &Kind, arguments: &Arguments<'_>) -> Mendable<Job> {

@@ -67,6 +67,10 @@ impl OrgState {
                     parse(&format!("SELECT FIELDS(ALL) FROM {name} WHERE Id = {}", soql::Literal::Text((*id).into())))?;
                 ok(self.data.query(&query).ok().and_then(|mut rows| rows.pop()).ok_or_else(Fault::not_found)?)
             }
+            ("POST", ["sobjects", name]) if name.ends_with("__e") => {
+                self.events.push(request.body.clone());
+                Ok((201, saved("e00000000000001AAA")))
+            }
             ("POST", ["sobjects", name]) => Ok((201, saved(&self.data.create(name, &request.body, request)?))),
             ("PATCH", ["sobjects", name, id]) => {
                 self.data.update(name, id, &request.body, request).map(|_| (204, Value::Null))

@@ -36,6 +36,8 @@ pub struct OrgState {
     pub page_size: usize,
     /// The latest requests, each as its method and decoded URL.
     pub requests: std::collections::VecDeque<String>,
+    /// The platform events that were published.
+    pub events: Vec<Value>,
     pub sessions: sign_in::Sessions,
     cursors: std::collections::VecDeque<(u64, Vec<Value>)>,
     calls: u64,
@@ -83,6 +85,7 @@ impl Default for PracticeOrg {
             sessions,
             cursors,
             calls: 0,
+            events: Vec::new(),
         })))
     }
 }

@@ -18,8 +18,8 @@ const TOKEN_PREFIX: &str = "amb_chat_";
 const TOKEN_PURPOSE: &str = "conversation token";
 /// A key's last use is written this seldom, so that reading costs no commit.
 const LAST_USE_SECONDS: i64 = 60;
-/// How soon a subscription sees what another server revoked.
-const REMOTE_RECHECK: Duration = Duration::from_secs(1);
+/// How soon a subscription sees what another server did, if word of it was lost.
+const REMOTE_RECHECK: Duration = Duration::from_secs(5);
 
 pub(crate) fn secret_prefix(kind: CredentialKind) -> &'static str {
     match kind {
@@ -34,9 +34,10 @@ struct Token(String, Source, Time);
 
 impl Service {
     pub async fn authenticate(&self, token: &str, client: Client) -> Result<Arc<Caller>> {
+        self.store.catch_up().await?;
         let (source, conversation_id, expires_at) = if let Some(sealed) = token.strip_prefix(TOKEN_PREFIX) {
             let Token(conversation_id, source, expires_at) =
-                self.vault.unseal(TOKEN_PURPOSE, sealed).or(Err(Error::Unauthenticated))?;
+                self.vault.unseal_token(TOKEN_PURPOSE, sealed).or(Err(Error::Unauthenticated))?;
             (source, Some(conversation_id), Some(expires_at))
         } else if let Some(agent_id) = token.strip_prefix(PUBLIC_PREFIX) {
             (Source::Public(agent_id.to_owned()), None, None)
@@ -50,11 +51,13 @@ impl Service {
         self.note_use(&standing);
         let caller = standing.narrowed(conversation_id, expires_at, client)?;
         self.check_origin(&caller).await?;
+        self.count_request(&caller)?;
         Ok(caller)
     }
 
     /// The same caller as things stand now.
     pub async fn reauthenticate(&self, caller: &Caller) -> Result<Arc<Caller>> {
+        self.store.catch_up().await?;
         self.resolve(&caller.source).await?.narrowed(
             caller.conversation_id.clone(),
             caller.expires_at,
@@ -141,6 +144,12 @@ impl Service {
                     salesforce_org_id: settings.salesforce_org_id,
                     ..found
                 }))
+            }
+            Source::Trigger(id) => {
+                let row = ambit_entity::trigger::Entity::find_by_id(id).one(db).await?;
+                let Some(row) = row.filter(|row| row.revoked_at.is_none()) else { return Ok(None) };
+                let maker = Box::pin(self.load_caller(&from_json(&row.principal)?)).await?;
+                Ok(maker.map(|maker| Caller { source: source.clone(), ..maker }))
             }
             Source::Public(id) => {
                 let found = agent(id).await?.filter(|agent| agent.row.public);

@@ -22,6 +22,17 @@ pub enum Source {
     Public(String),
     /// This agent, consulting another.
     Agent(String),
+    /// This trigger, which acts as whoever made it.
+    Trigger(String),
+}
+
+impl Source {
+    /// What its requests are counted under.
+    pub(crate) fn id(&self) -> &str {
+        let (Self::Key(id) | Self::Issued { user_id: id, .. } | Self::Public(id) | Self::Agent(id) | Self::Trigger(id)) =
+            self;
+        id
+    }
 }
 
 #[derive(Clone)]

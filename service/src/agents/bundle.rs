@@ -12,9 +12,10 @@ use serde_json::{Value, json};
 
 use super::lifecycle::{blank, check_change, insert};
 use crate::access::{Builder, Edit, Member, Permit, See};
+use crate::blobs::Blob;
 use crate::document::{Document, Tool};
 use crate::error::Faults;
-use crate::knowledge::Blob;
+use crate::evaluations::{Script, scripts_of};
 use crate::versions::{Change, Problem, ProblemCode, Version, differences};
 use crate::{Error, FaultCode, Result, Service};
 
@@ -35,6 +36,8 @@ struct Bundle {
     files: Vec<File>,
     #[serde(default)]
     connections: Vec<Connection>,
+    #[serde(default)]
+    scenarios: Vec<Script>,
     /// What the agent has that this file does not carry.
     #[serde(default)]
     left_out: Vec<String>,
@@ -108,6 +111,7 @@ impl Service {
         let (agent, mut configuration) = (permit.agent().clone(), (*version.document).clone());
         let mut left_out = vec!["Shares, keys, public access, memory and conversations.".to_owned()];
         left_out.extend(configuration.model_key_id.take().map(|_| "The version's own model key.".to_owned()));
+        left_out.extend(configuration.secrets.drain(..).map(|secret| format!("The secret {}.", secret.name)));
         for reference in agent_references(&mut configuration) {
             match self.permit::<See>(permit.caller(), reference).await {
                 Ok(other) if other.agent().organization_id == agent.organization_id => {
@@ -122,11 +126,11 @@ impl Service {
             files.push(File {
                 name: file.name.clone(),
                 searchable: file.searchable,
-                base64: STANDARD.encode(self.bytes_of(file).await?),
+                base64: STANDARD.encode(tokio::fs::read(self.blobs.path(&file.blob).await?).await?),
             });
         }
         files.sort_by(|a, b| a.name.cmp(&b.name));
-        configuration.files.clear();
+        let scenarios = scripts_of(&self.store.db, &agent.id).await?;
         let integrations = self.integrations_of(&agent.id).await?;
         let connections = integrations.iter().map(|linked| Connection {
             environment: linked.environment.clone(),
@@ -134,7 +138,15 @@ impl Service {
         });
         let agent::Model { name, slug, description, memory, continuity_hours, monthly_limit_usd, .. } = agent;
         let agent = Settings { name, slug, description, memory, continuity_hours, monthly_limit_usd };
-        Ok(Bundle { format: FORMAT, agent, configuration, files, connections: connections.collect(), left_out })
+        Ok(Bundle {
+            format: FORMAT,
+            agent,
+            configuration,
+            files,
+            connections: connections.collect(),
+            scenarios,
+            left_out,
+        })
     }
 
     /// Makes a draft, and never deploys. An agent that exists keeps its id, name and slug.
@@ -162,18 +174,29 @@ impl Service {
                 (bundle.agent.name, bundle.agent.slug) = (permit.agent().name.clone(), permit.agent().slug.clone());
                 outline(&self.bundle(permit, latest).await?)
             }
-            None => json!({"agent": {}, "configuration": Document::default(), "files": {}}),
+            None => json!({"agent": {}, "configuration": Document::default(), "files": {}, "scenarios": {}}),
         };
-        let changes = differences(&before, &outline(&bundle))?;
+        // Scenarios that the bundle lacks stay, so they are no difference.
+        let (mut before, after) = (before, outline(&bundle));
+        before["scenarios"]
+            .as_object_mut()
+            .into_iter()
+            .for_each(|own| own.retain(|name, _| !after["scenarios"][name].is_null()));
+        let changes = differences(&before, &after)?;
 
-        let Bundle { agent: settings, configuration: mut document, files, connections, left_out, .. } = bundle;
+        let Bundle { agent: settings, configuration: mut document, files, connections, scenarios, left_out, .. } =
+            bundle;
         agent_references(&mut document).for_each(|slug| ids.get(slug).into_iter().for_each(|id| slug.clone_from(id)));
         document.model_key_id = latest.as_ref().and_then(|latest| latest.document.model_key_id.clone());
+        document.secrets = latest.as_ref().map(|latest| latest.document.secrets.clone()).unwrap_or_default();
         let mut faults = Faults::under("bundle.configuration");
         document.check(&self.limits, &mut faults);
         let had_system = latest.as_ref().is_some_and(|latest| latest.document.has(Tool::SalesforceSystem));
         faults.confirm_system(&document, had_system || import.confirm_system || import.plan_only);
-        let _keeping = self.library.hold_blobs().await;
+        scenarios.iter().for_each(|script| script.check(&self.limits, faults.move_to("bundle.scenarios")));
+        let _keeping = self.blobs.keep().await;
+        // It waits for `_keeping`, and then takes the bytes that were not needed.
+        self.library.wake(true);
         let blobs = self.unpack(files, faults.move_to("bundle.files")).await?;
 
         let mut tx = self.store.begin_change().await?;
@@ -213,10 +236,12 @@ impl Service {
             }
             target.as_ref().map(Permit::seen)
         } else {
+            let mut files = Vec::new();
             for (blob, searchable) in blobs {
-                document.files.push(self.add_file(&mut tx, &row, blob, searchable).await?);
+                files.push(self.add_file(&mut tx, &row, blob, searchable).await?);
             }
-            tx.add_version(builder.caller(), &mut row, &document).await?;
+            tx.put_scenarios(&row.id, scenarios).await?;
+            tx.add_version(builder.caller(), &mut row, &document, &files).await?;
             Some(self.finish_creating(tx, builder, row.clone(), "agent.import").await?)
         };
         problems.extend(self.problems_in(&row, &document, &integrations).await?);
@@ -226,8 +251,8 @@ impl Service {
 
     async fn unpack(&self, files: Vec<File>, faults: &mut Faults) -> Result<Vec<(Blob, bool)>> {
         let mut blobs: Vec<(Blob, bool)> = Vec::new();
-        faults.require(files.len() <= self.limits.list_items, "", "There are more files than a version may have.");
-        for (at, File { name, searchable, base64 }) in files.into_iter().enumerate().take(self.limits.list_items) {
+        faults.require(files.len() as u64 <= self.limits.files, "", "There are more files than a version may have.");
+        for (at, File { name, searchable, base64 }) in files.into_iter().enumerate().take(self.limits.files as usize) {
             faults.require(
                 blobs.iter().all(|(blob, _)| blob.name != name),
                 &format!("{at}.name"),
@@ -273,5 +298,6 @@ fn outline(bundle: &Bundle) -> Value {
     let file = |file: &File| {
         (file.name.clone(), json!({"searchable": file.searchable, "content": crate::digest(&[&file.base64])[..12]}))
     };
-    json!({"agent": bundle.agent, "configuration": bundle.configuration, "files": bundle.files.iter().map(file).collect::<Value>()})
+    let scenarios: Value = bundle.scenarios.iter().map(|script| (script.name.clone(), json!(script))).collect();
+    json!({"scenarios": scenarios, "agent": bundle.agent, "configuration": bundle.configuration, "files": bundle.files.iter().map(file).collect::<Value>()})
 }

@@ -74,7 +74,7 @@ pub struct AgentPatch {
     pub folder_id: MaybeUndefined<ID>,
 }
 
-pub(super) fn blank(organization_id: &str, name: &str) -> agent::Model {
+pub(crate) fn blank(organization_id: &str, name: &str) -> agent::Model {
     agent::Model {
         id: new_id("agt"),
         organization_id: organization_id.to_owned(),
@@ -135,7 +135,8 @@ impl Service {
         };
         let tx = self.store.begin_change().await?;
         let mut row = insert(&tx, row, Faults::under("input")).await?;
-        tx.add_version(builder.caller(), &mut row, &document).await?;
+        tx.add_version(builder.caller(), &mut row, &document, &[]).await?;
+        tx.put_scenarios(&row.id, template.scenarios).await?;
         self.finish_creating(tx, builder, row, "agent.create").await
     }
 
@@ -143,10 +144,8 @@ impl Service {
     pub async fn duplicate_agent(&self, source: &Permit<Edit>, builder: &Member<Builder>) -> Result<Permit<See>> {
         let original = source.agent();
         let at_home = original.organization_id == builder.organization_id();
-        let mut document = Document {
-            model_key_id: None,
-            ..(*self.load_version(&original.latest_version_id).await?.document).clone()
-        };
+        let latest = self.load_version(&original.latest_version_id).await?;
+        let document = Document { model_key_id: None, secrets: Vec::new(), ..(*latest.document).clone() };
         let name = format!("{} (copy)", original.name.chars().take(LONGEST_NAME - 7).collect::<String>());
         let row = agent::Model {
             owner_user_id: original.owner_user_id.as_ref().map(|_| builder.user().id.clone()),
@@ -160,11 +159,13 @@ impl Service {
         let mut tx = self.store.begin_change().await?;
         tx.lock_agent(source).await?;
         let mut row = insert(&tx, row, Faults::under("")).await?;
-        document.files = self.copy_files(&mut tx, &document.files, &row).await?;
+        let held = crate::knowledge::Held::at(&*tx, &latest.row.id, latest.row.revision).await?;
+        let files = self.copy_files(&mut tx, held, &row).await?;
+        tx.put_scenarios(&row.id, crate::evaluations::scripts_of(&*tx, &original.id).await?).await?;
         if at_home {
             tx.copy_integrations(&original.id, &row.id).await?;
         }
-        tx.add_version(builder.caller(), &mut row, &document).await?;
+        tx.add_version(builder.caller(), &mut row, &document, &files).await?;
         self.finish_creating(tx, builder, row, "agent.duplicate").await
     }
 
@@ -231,7 +232,7 @@ impl Service {
         let mut tx = self.store.begin_change().await?;
         let row = tx.lock_agent(permit).await?;
         self.abandon_runs(&mut tx, run::Column::AgentId.eq(&row.id)).await?;
-        self.release_files(&mut tx, &row.id, &[]).await?;
+        self.release_all_files(&mut tx, &row.id).await?;
         share::Entity::delete_many().filter(share::Column::GranteeId.eq(&row.id)).exec(&*tx).await?;
         agent::Entity::delete_by_id(&row.id).exec(&*tx).await?;
         tx.commit_as(permit, "agent.delete", &row.id, json!({"name": row.name, "slug": row.slug})).await

@@ -28,6 +28,8 @@ pub struct AgentFilter {
     pub unfiled: Option<bool>,
     /// With or without public access.
     pub public: Option<bool>,
+    /// With or without a trigger that works.
+    pub has_triggers: Option<bool>,
     /// With exactly this slug, in the caller's organization.
     pub slug: Option<String>,
 }
@@ -104,6 +106,12 @@ impl Service {
             .add_option(
                 filter.slug.map(|slug| Column::Slug.eq(slug).and(Column::OrganizationId.eq(&caller.organization_id))),
             )
+            .add_option(filter.has_triggers.map(|has| {
+                let not = if has { "" } else { "NOT " };
+                Expr::cust(format!(
+                    r#"{not}EXISTS (SELECT 1 FROM "trigger" t WHERE t.agent_id = agent.id AND t.revoked_at IS NULL)"#
+                ))
+            }))
             .add_option(after);
 
         // The caller's own agents come in the order of an index, and shared ones are few. An OR of the two sorts them all.

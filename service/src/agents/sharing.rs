@@ -37,7 +37,7 @@ pub struct NamedShare {
     pub grantee_name: String,
 }
 
-pub(super) fn new_share(agent_id: &str, grantee_kind: GranteeKind, grantee_id: &str, role: ShareRole) -> share::Model {
+pub(crate) fn new_share(agent_id: &str, grantee_kind: GranteeKind, grantee_id: &str, role: ShareRole) -> share::Model {
     let (agent_id, grantee_id) = (agent_id.to_owned(), grantee_id.to_owned());
     share::Model {
         id: new_id("shr"),
@@ -192,7 +192,7 @@ async fn revoke_keys(tx: &Tx, which: Expr, agent_id: &str) -> Result<()> {
 }
 
 /// Leaves out shares whose grantee does not exist.
-async fn named(db: &impl ConnectionTrait, shares: Vec<share::Model>) -> Result<Vec<NamedShare>> {
+pub(crate) async fn named(db: &impl ConnectionTrait, shares: Vec<share::Model>) -> Result<Vec<NamedShare>> {
     let ids =
         |kind| shares.iter().filter(move |share| share.grantee_kind == kind).map(|share| share.grantee_id.clone());
     let users = user::Entity::find().filter(user::Column::Id.is_in(ids(GranteeKind::User))).all(db).await?;

@@ -5,13 +5,14 @@ use serde::Deserialize;
 
 use crate::document::Document;
 
-const FILES: [&str; 6] = [
+const FILES: [&str; 7] = [
     include_str!("../../templates/blank.toml"),
     include_str!("../../templates/support-desk.toml"),
     include_str!("../../templates/lead-qualifier.toml"),
     include_str!("../../templates/account-researcher.toml"),
     include_str!("../../templates/case-summariser.toml"),
     include_str!("../../templates/data-steward.toml"),
+    include_str!("../../templates/architect.toml"),
 ];
 
 /// A starting point for a new agent.
@@ -28,6 +29,9 @@ pub struct Template {
     pub example: Option<String>,
     /// The first version's configuration.
     pub configuration: Document,
+    /// The scenarios that the agent starts with.
+    #[serde(default)]
+    pub scenarios: Vec<crate::evaluations::Script>,
 }
 
 pub fn templates() -> Vec<Template> {
@@ -45,8 +49,10 @@ mod tests {
             let document = Document { facts: template.example, ..template.configuration };
             let mut faults = crate::error::Faults::under("");
             document.check(&crate::Limits::default(), &mut faults);
+            template.scenarios.iter().for_each(|script| script.check(&crate::Limits::default(), &mut faults));
+            assert!(!template.scenarios.is_empty());
             faults.finish().unwrap();
-            assert_eq!(document.example_line().is_some(), template.id != "blank");
+            assert_eq!(document.example_line().is_some(), !["blank", "architect"].contains(&template.id.as_str()));
         }
     }
 }

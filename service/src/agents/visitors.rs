@@ -2,12 +2,10 @@
 
 use std::net::IpAddr;
 use std::num::NonZeroU32;
-use std::sync::Arc;
 
 use ambit_entity::{CredentialKind, Time, agent, credential};
 use async_graphql::SimpleObject;
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use quick_cache::sync::Cache;
+use governor::Quota;
 use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
 use serde_json::json;
 
@@ -17,8 +15,6 @@ use crate::patch::patchable;
 use crate::people::check_origins;
 use crate::store::Tx;
 use crate::{FaultCode, Result, Service, from_json, to_json};
-
-const REMEMBERED_VISITORS: usize = 100_000;
 
 patchable! {
     /// The limits on anonymous visitors, who come by public access or by a preview link.
@@ -53,15 +49,12 @@ pub struct ChatWindow {
     pub suggested_prompts: Vec<String>,
     /// Whether to show an attach button.
     pub allow_attachments: bool,
-}
-
-/// A limiter for each agent, rate and address. Each server counts for itself.
-pub(crate) struct VisitorRates(Cache<(String, i32, Option<IpAddr>), Arc<DefaultDirectRateLimiter>>);
-
-impl Default for VisitorRates {
-    fn default() -> Self {
-        Self(Cache::new(REMEMBERED_VISITORS))
-    }
+    /// Its main colour, as `#rrggbb`.
+    pub brand_color: Option<String>,
+    /// The address of its logo.
+    pub brand_logo_url: Option<String>,
+    /// The origins of the pages that may embed it, and be sent its actions.
+    pub allowed_origins: Vec<String>,
 }
 
 impl AgentRecord {
@@ -143,7 +136,26 @@ impl Service {
             disclaimer: document.disclaimer.clone(),
             suggested_prompts: document.suggested_prompts.clone(),
             allow_attachments: document.allow_attachments,
+            brand_color: document.brand_color.clone(),
+            brand_logo_url: document.brand_logo_url.clone(),
+            allowed_origins: permit.record().visitor_rules()?.allowed_origins,
         })
+    }
+
+    /// The address of the chat page. A preview link's secret goes where no server or log sees it.
+    pub fn chat_url(&self, agent_id: &str, secret: Option<&str>) -> String {
+        let mut url = self.address_of(&format!("/chat/{agent_id}"));
+        url.set_fragment(secret.map(|secret| format!("token={secret}")).as_deref());
+        url.into()
+    }
+
+    /// The origins that may frame an agent's chat page. It takes no credential, since a browser sends none.
+    pub async fn framing_origins(&self, agent_id: &str) -> Result<Vec<String>> {
+        self.store.catch_up().await?;
+        match self.agent_record(agent_id).await {
+            Err(error) if error.is_not_found() => Ok(Vec::new()),
+            found => Ok(found?.visitor_rules()?.allowed_origins),
+        }
     }
 
     pub async fn chat_window(&self, permit: &Permit<See>) -> Result<Option<ChatWindow>> {
@@ -162,9 +174,7 @@ impl Service {
         });
         let rate = permit.record().visitor_rules()?.per_minute;
         let quota = Quota::per_minute(NonZeroU32::new(rate.unsigned_abs()).unwrap_or(NonZeroU32::MIN));
-        let limiter = self.visitor_rates.0.get_or_insert_with(&(permit.agent().id.clone(), rate, address), || {
-            Result::Ok(Arc::new(RateLimiter::direct(quota)))
-        })?;
-        FaultCode::LimitReached.unless(limiter.check().is_ok(), "", "Too many messages. Wait a moment, then try again.")
+        let admitted = self.throttle.admit(&format!("{} {rate} {address:?}", permit.agent().id), quota);
+        FaultCode::LimitReached.unless(admitted.is_ok(), "", "Too many messages. Wait a moment, then try again.")
     }
 }

@@ -43,6 +43,15 @@ impl Document {
             ("conversationMaxMinutes", self.conversation_max_minutes, 1, 1_000_000),
         ];
         numbers.into_iter().for_each(|(field, value, least, most)| faults.range(field, value, least, most));
+        faults.range("restingPace", self.resting_pace, 0.0, 1.0);
+        faults.range("earnAutonomyAfter", self.earn_autonomy_after, 3, 1000);
+        let is_colour = |colour: &String| crate::pattern!("^#[0-9A-Fa-f]{6}$").is_match(colour);
+        faults.require(
+            self.brand_color.as_ref().is_none_or(is_colour),
+            "brandColor",
+            "Give a colour such as `#0b5cab`.",
+        );
+        faults.require(self.brand_logo_url.as_ref().is_none_or(|url| is_https(url)), "brandLogoUrl", NOT_HTTPS);
         faults.range("temperature", self.temperature, 0.0, 2.0);
         faults.range("conversationLimitUsd", self.conversation_limit_usd, 0.0, 1e6);
         faults.range("safety.moderationThreshold", self.safety.moderation_threshold, 0.0, 1.0);
@@ -53,6 +62,9 @@ impl Document {
             faults.text(&format!("{field}.prompt"), &screen.prompt, 1, limits.profile_chars);
         }
         self.check_lists(limits, faults);
+        self.check_outside(faults);
+        super::check_fields(faults, "taskFields", &self.task_fields);
+        paths("leadCriteria", &self.lead_criteria).for_each(|(path, criterion)| faults.text(&path, criterion, 1, 300));
     }
 
     fn check_lists(&self, limits: &Limits, faults: &mut Faults) {
@@ -66,7 +78,12 @@ impl Document {
             ("trustedUrls", self.trusted_urls.len()),
             ("variables", self.variables.len()),
             ("suggestedPrompts", self.suggested_prompts.len()),
-            ("files", self.files.len()),
+            ("secrets", self.secrets.len()),
+            ("pythonPackages", self.python_packages.len()),
+            ("allowedHosts", self.allowed_hosts.len()),
+            ("httpTools", self.http_tools.len()),
+            ("mcpServers", self.mcp_servers.len()),
+            ("leadCriteria", self.lead_criteria.len()),
         ];
         for (field, _) in lengths.into_iter().filter(|(_, length)| *length > limits.list_items) {
             faults.add(
@@ -109,10 +126,7 @@ impl Document {
             );
         }
         for (path, trusted) in paths("trustedUrls", &self.trusted_urls) {
-            let is_https = trusted.url.starts_with("https://")
-                && trusted.url.len() <= 2000
-                && url::Url::parse(&trusted.url).is_ok();
-            faults.require(is_https, &format!("{path}.url"), "Give a whole address that starts with https://.");
+            faults.require(is_https(&trusted.url), &format!("{path}.url"), NOT_HTTPS);
             faults.text(&format!("{path}.description"), &trusted.description, 1, 1000);
             faults.range(&format!("{path}.priority"), trusted.priority, 1, 100);
         }
@@ -130,7 +144,13 @@ impl Document {
     }
 }
 
-fn paths<'a, T>(list: &'a str, items: &'a [T]) -> impl Iterator<Item = (String, &'a T)> {
+const NOT_HTTPS: &str = "Give a whole address that starts with https://.";
+
+fn is_https(url: &str) -> bool {
+    url.starts_with("https://") && url.len() <= 2000 && url::Url::parse(url).is_ok()
+}
+
+pub(super) fn paths<'a, T>(list: &'a str, items: &'a [T]) -> impl Iterator<Item = (String, &'a T)> {
     items.iter().enumerate().map(move |(at, item)| (format!("{list}.{at}"), item))
 }
 
@@ -146,7 +166,7 @@ fn check_properties(faults: &mut Faults, list: &str, properties: &[ActionPropert
     check_distinct(faults, list, properties.iter().map(|property| property.name.clone()));
 }
 
-fn check_distinct(faults: &mut Faults, list: &str, names: impl Iterator<Item = String>) {
+pub(super) fn check_distinct(faults: &mut Faults, list: &str, names: impl Iterator<Item = String>) {
     let mut seen = HashSet::new();
     for (at, name) in names.enumerate() {
         faults.require(seen.insert(name), &format!("{list}.{at}"), "An earlier item has the same name.");

@@ -158,7 +158,7 @@ pub(crate) fn rules(grants: &[Grant], environment: &str, for_visitor: bool) -> V
     grants.iter().filter(holds).filter_map(Grant::rule).collect()
 }
 
-pub(crate) fn is_api_name(name: &str) -> bool {
+pub fn is_api_name(name: &str) -> bool {
     name.len() <= 120
         && name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')

@@ -1,13 +1,18 @@
 //! A version's configuration, as one typed document. Validation, diff, copy, export and templates all work on it.
 
 mod check;
+mod fields;
 mod grants;
+mod outside;
 mod parts;
 mod tools;
 mod variables;
 
-pub use grants::{Dataset, DuplicateHandling, Grant, Permission, Platform};
-pub(crate) use grants::{check_grants, has_binds, is_api_name, rules};
+pub(crate) use fields::check_fields;
+pub use fields::{Field, FieldType};
+pub use grants::{Dataset, DuplicateHandling, Grant, Permission, Platform, is_api_name};
+pub(crate) use grants::{check_grants, has_binds, rules};
+pub use outside::*;
 pub use parts::*;
 pub use tools::{Tool, ToolInfo};
 pub(crate) use variables::placeholders;
@@ -59,6 +64,12 @@ patchable! {
         hide_contact_details: bool = false,
         /// Screening, redaction and heuristics. It is replaced whole.
         safety: Safety = Safety::default(),
+        /// Whether anyone who may run it may also call its Salesforce tools over MCP. Editors always may.
+        mcp_tools: bool = false,
+        /// For Heartbeat: from 0, slow, to 1, brisk.
+        resting_pace: f64 = 0.5,
+        /// Whether a saved lead is also created in Salesforce, under the grants and the rules on approval.
+        leads_to_salesforce: bool = false,
     }
     optional {
         /// Facts that it may answer from, always in its instructions.
@@ -95,9 +106,15 @@ patchable! {
         conversation_max_steps: i32,
         /// How long after its start a conversation stops answering.
         conversation_max_minutes: i32,
+        /// The chat window's main colour, as `#rrggbb`.
+        brand_color: String,
+        /// The https address of the chat window's logo.
+        brand_logo_url: String,
+        /// A tool stops asking once people have approved it unchanged this many times in a row, from 3 to 1,000.
+        earn_autonomy_after: i32,
     }
     lists {
-        /// What it can do. Adding a file or an advisor turns on the tool that uses it.
+        /// What it can do. Adding a file, a trusted URL or an advisor turns on the tool that uses it.
         tools: Tool,
         /// What it may touch in Salesforce. No grant means no access.
         grants: Grant,
@@ -111,15 +128,27 @@ patchable! {
         actions: CustomAction,
         /// Other risks than the usual ones for some tool calls.
         risk_overrides: RiskOverride,
-        /// Addresses that its replies may link to.
+        /// Addresses that it may read, and that its replies may link to.
         trusted_urls: TrustedUrl,
         /// Values for `{{key}}` in its instructions and welcome message.
         variables: Variable,
         /// Starter questions, each up to 80 characters.
         suggested_prompts: String,
+        /// What its scripts can import, such as `pandas` or `scipy==1.14.1`. Only wheels are installed.
+        python_packages: String,
+        /// The hosts that its scripts may send requests to, such as `api.example.com`.
+        allowed_hosts: String,
+        /// Endpoints that it may call as tools.
+        http_tools: HttpTool,
+        /// MCP servers, each with the operations that it may use.
+        mcp_servers: McpServer,
+        /// Up to 10 details that it records of each conversation.
+        task_fields: Field,
+        /// What makes a good lead. A lead's score follows from how many of these it meets.
+        lead_criteria: String,
     }
     kept {
-        files: FileRef,
+        secrets: SecretRef,
     }
 }
 
@@ -145,11 +174,15 @@ impl Document {
 
     /// Turns on the tools that what was just added needs.
     pub(crate) fn turn_on_tools(&mut self, before: &Self) {
-        let gains_file = self.files.iter().any(|file| !before.files.contains(file));
+        let gains_url = self.trusted_urls.iter().any(|new| before.trusted_urls.iter().all(|old| old.url != new.url));
+        let gains_ai = self.has(Tool::AiCode) && !before.has(Tool::AiCode);
         let gains_advisor =
             self.advisors.iter().any(|new| before.advisors.iter().all(|old| old.agent_id != new.agent_id));
-        let needed = [(gains_file, Tool::KnowledgeBase), (gains_advisor, Tool::ConsultAgent)];
+        let needed = [(gains_url, Tool::WebTools), (gains_ai, Tool::Code), (gains_advisor, Tool::ConsultAgent)];
         self.tools.extend(needed.into_iter().filter_map(|(is_needed, tool)| is_needed.then_some(tool)));
+        if !self.has(Tool::Code) {
+            self.tools.retain(|tool| *tool != Tool::AiCode);
+        }
         self.tools.sort();
         self.tools.dedup();
     }

@@ -129,14 +129,6 @@ pub enum AutomationKind {
     Apex,
 }
 
-/// A file of the version. Naming it here does not keep it alive.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FileRef {
-    pub id: String,
-    pub name: String,
-    pub searchable: bool,
-}
-
 /// Another agent to consult.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, SimpleObject, InputObject)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

@@ -20,6 +20,32 @@ choices! {
         MemoryStore,
         /// Consults the version's advisors.
         ConsultAgent,
+        /// Runs Python in a sandbox.
+        Code,
+        /// Lets scripts call the agent's model.
+        AiCode,
+        /// Asks the person for a secret, which does not pass through the chat.
+        AskSecrets,
+        /// Reads trusted pages, and searches the web.
+        WebTools,
+        /// Makes spreadsheets, documents, slides and charts.
+        FileGeneration,
+        /// Hands over a text to edit, and reads it back.
+        EditableDrafts,
+        /// Looks at attached pictures.
+        ImageReading,
+        /// Starts work later, once or again and again.
+        Scheduling,
+        /// Wakes itself later in the same conversation.
+        CheckBack,
+        /// Holds a reply, or speaks up after a quiet spell.
+        Heartbeat,
+        /// Hands a conversation to the team.
+        Handover,
+        /// Saves leads.
+        SaveLead,
+        /// Drafts other agents, with the rights of the person who is talking.
+        Architect,
     }
 }
 
@@ -77,9 +103,12 @@ impl Tool {
                 "Reaches all that the connection allows, whatever the grants say.",
                 DATA_CALLS,
             ),
-            Self::KnowledgeBase => {
-                ("Knowledge", "Knowledge Base", "Searches the files of the version.", &["knowledge_search"])
-            }
+            Self::KnowledgeBase => (
+                "Knowledge",
+                "Knowledge Base",
+                "Searches and reads the files of the version.",
+                &["knowledge_search", "knowledge_read"],
+            ),
             Self::MemoryStore => (
                 "Memory",
                 "Memory Store",
@@ -87,13 +116,46 @@ impl Tool {
                 &["memory_save", "memory_search"],
             ),
             Self::ConsultAgent => ("Runtime", "Consult Agent", "Asks the version's advisors.", &["advisor_consult"]),
+            Self::Code => ("Runtime", "Code", "Runs Python in a sandbox.", &["code_run", "web_request"]),
+            Self::AiCode => ("Runtime", "AI-Enabled Code", "Lets scripts call the agent's model.", &["model_ask"]),
+            Self::AskSecrets => ("Runtime", "Ask for Secrets", "Takes a secret outside the chat.", &["secret_ask"]),
+            Self::WebTools => {
+                ("Knowledge", "Web Tools", "Reads trusted pages, and searches the web.", &["web_read", "web_search"])
+            }
+            Self::FileGeneration => ("Files", "File Generation", "Makes files that people download.", &["file_create"]),
+            Self::EditableDrafts => {
+                ("Files", "Editable Drafts", "Hands over a text to edit.", &["draft_create", "draft_read"])
+            }
+            Self::ImageReading => {
+                ("Files", "Image Reading", "Looks at an attached picture when it needs to.", &["image_read"])
+            }
+            Self::Scheduling => (
+                "Time",
+                "Scheduling",
+                "Starts work later, with nobody watching.",
+                &["schedule_create", "schedule_list", "schedule_cancel"],
+            ),
+            Self::CheckBack => ("Time", "Check Back Later", "Follows up in the same conversation.", &["followup_set"]),
+            Self::Heartbeat => {
+                ("Time", "Heartbeat", "Keeps a human pace with people who are signed in.", &["heartbeat_wait"])
+            }
+            Self::Handover => ("Tasks", "Hand Over", "Hands the conversation to the team.", &["task_hand_over"]),
+            Self::SaveLead => ("Tasks", "Save a Lead", "Saves and scores a lead.", &["lead_save"]),
+            Self::Architect => (
+                "Runtime",
+                "Architect",
+                "Drafts agents. It never deploys or shares.",
+                &["connection_list", "connection_describe", "agent_draft", "scenario_create"],
+            ),
         };
         let turned_on_by = match self {
             Self::KnowledgeBase => Some("Adding a file."),
             Self::ConsultAgent => Some("Adding an advisor."),
+            Self::WebTools => Some("Adding a trusted URL."),
+            Self::Code => Some("AI-Enabled Code."),
             _ => None,
         };
-        let (makes_changes, needs_connection) = (calls == DATA_CALLS, group == "Salesforce");
+        let (makes_changes, needs_connection) = (calls == DATA_CALLS || self == Self::Code, group == "Salesforce");
         let needs_confirmation = self == Self::SalesforceSystem;
         ToolInfo {
             tool: self,
@@ -110,7 +172,9 @@ impl Tool {
 
     /// Whether a model can be offered a call of this name.
     pub fn is_function(name: &str) -> bool {
-        let is_made_up = ["dataset_", "action_", "flow_", "apex_"].iter().any(|prefix| name.starts_with(prefix));
+        let is_made_up = ["dataset_", "action_", "flow_", "apex_", "http_", "mcp_", "task_record"]
+            .iter()
+            .any(|prefix| name.starts_with(prefix));
         is_made_up || Self::VARIANTS.iter().any(|tool| tool.info().calls.contains(&name))
     }
 }

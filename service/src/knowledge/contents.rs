@@ -1,13 +1,14 @@
 //! Which agent has which bytes. An organization stores and indexes the same bytes once.
 
-use ambit_entity::{KnowledgeStatus, Time, agent, content, file};
+use ambit_entity::{KnowledgeStatus, Time, agent, content, file, holding};
 use ambit_knowledge::Format;
 use sea_orm::sea_query::{Expr, OnConflict};
 use sea_orm::{ColumnTrait, EntityTrait, IntoActiveModel, QueryFilter, QuerySelect, QueryTrait};
 
-use super::Blob;
-use crate::document::FileRef;
-use crate::store::Tx;
+use super::Held;
+use super::holdings::lasting;
+use crate::blobs::Blob;
+use crate::store::{Counter, Tx};
 use crate::{Result, Service, new_id};
 
 impl Service {
@@ -17,13 +18,12 @@ impl Service {
         agent: &agent::Model,
         blob: Blob,
         searchable: bool,
-    ) -> Result<FileRef> {
+    ) -> Result<Held> {
         let content_id = self.adopt(tx, &agent.organization_id, &blob, searchable).await?;
-        let same = file::Entity::find()
-            .filter(file::Column::ContentId.eq(&content_id))
-            .filter(file::Column::AgentId.eq(&agent.id));
-        if let Some(same) = same.filter(file::Column::Name.eq(&blob.name)).one(&**tx).await? {
-            return Ok(FileRef { id: same.id, name: blob.name, searchable });
+        // By content alone, whose index is the narrow one.
+        let same = file::Entity::find().filter(file::Column::ContentId.eq(&content_id)).all(&**tx).await?;
+        if let Some(same) = same.into_iter().find(|row| row.agent_id == agent.id && row.name == blob.name) {
+            return Ok(Held { file_id: same.id, name: blob.name, searchable });
         }
         let row = file::Model {
             id: new_id("fil"),
@@ -33,15 +33,15 @@ impl Service {
             created_at: Time::now(),
         };
         tx.insert(row.clone()).await?;
-        Ok(FileRef { id: row.id, name: row.name, searchable })
+        Ok(Held { file_id: row.id, name: row.name, searchable })
     }
 
-    pub(crate) async fn copy_files(&self, tx: &mut Tx, files: &[FileRef], to: &agent::Model) -> Result<Vec<FileRef>> {
+    pub(crate) async fn copy_files(&self, tx: &mut Tx, files: Vec<Held>, to: &agent::Model) -> Result<Vec<Held>> {
         let mut copies = Vec::new();
-        for named in files {
-            let row = tx.lock(file::Entity::find_by_id(&named.id), "file").await?;
+        for held in files {
+            let row = tx.lock(file::Entity::find_by_id(&held.file_id), "file").await?;
             let (blob, _) = blob_of(tx, &row).await?;
-            copies.push(self.add_file(tx, to, blob, named.searchable).await?);
+            copies.push(self.add_file(tx, to, blob, held.searchable).await?);
         }
         Ok(copies)
     }
@@ -58,17 +58,21 @@ impl Service {
         self.release_contents(tx, left).await
     }
 
-    /// Erases an agent's files other than `kept`, and the contents that no file then has.
-    pub(crate) async fn release_files(&self, tx: &mut Tx, agent_id: &str, kept: &[String]) -> Result<()> {
-        let kept: std::collections::HashSet<&String> = kept.iter().collect();
-        let mut gone = file::Entity::find().filter(file::Column::AgentId.eq(agent_id)).all(&**tx).await?;
-        gone.retain(|row| !kept.contains(&row.id));
-        for gone in gone.chunks(1000) {
-            file::Entity::delete_many()
-                .filter(file::Column::Id.is_in(gone.iter().map(|row| &row.id)))
-                .exec(&**tx)
-                .await?;
-            self.release_contents(tx, gone.iter().map(|row| row.content_id.clone()).collect()).await?;
+    pub(crate) async fn release_all_files(&self, tx: &mut Tx, agent_id: &str) -> Result<()> {
+        let gone =
+            file::Entity::delete_many().filter(file::Column::AgentId.eq(agent_id)).exec_with_returning(&**tx).await?;
+        self.release_contents(tx, gone.into_iter().map(|row| row.content_id).collect()).await
+    }
+
+    /// Erases those of the files that no version holds, and the contents that no file then has.
+    pub(crate) async fn release_files(&self, tx: &mut Tx, ids: Vec<String>) -> Result<()> {
+        for ids in ids.chunks(1000) {
+            let rows = file::Entity::find().filter(file::Column::Id.is_in(ids)).all(&**tx).await?;
+            let held =
+                lasting().select_only().column(holding::Column::FileId).filter(holding::Column::FileId.is_in(ids));
+            let unheld = file::Entity::delete_many().filter(file::Column::Id.is_in(ids));
+            unheld.filter(file::Column::Id.not_in_subquery(held.into_query())).exec(&**tx).await?;
+            self.release_contents(tx, rows.into_iter().map(|row| row.content_id).collect()).await?;
         }
         Ok(())
     }
@@ -80,23 +84,31 @@ impl Service {
             .col_expr(content::Column::Reason, Expr::value(None::<String>))
             .filter(content::Column::Id.eq(content_id));
         update.filter(content::Column::Status.ne(KnowledgeStatus::Searchable)).exec(&**tx).await?;
-        let service = self.clone();
-        tx.after_commit(move || service.library.wake(false));
+        self.wake_library(tx, false);
         Ok(())
+    }
+
+    pub(crate) fn wake_library(&self, tx: &mut Tx, sweep: bool) {
+        let service = self.clone();
+        self.store.raise(tx, Counter::Library);
+        tx.after_commit(move || service.library.wake(sweep));
     }
 
     async fn adopt(&self, tx: &mut Tx, organization_id: &str, blob: &Blob, searchable: bool) -> Result<String> {
         use content::Column;
-        let (organization_id, sha256, format) =
-            (organization_id.to_owned(), blob.sha256.clone(), Format::of(&blob.name).to_string());
         let row = content::Model {
             id: new_id("cnt"),
-            organization_id,
-            sha256,
-            format,
+            organization_id: organization_id.to_owned(),
+            sha256: blob.sha256.clone(),
+            format: Format::of(&blob.name).to_string(),
             size: blob.size,
             status: KnowledgeStatus::Stored,
             reason: None,
+            blob: blob.key.clone(),
+            passages: 0,
+            embedded: 0,
+            embedded_by: String::new(),
+            claimed_until: Time(0),
         };
         // Updating a row that is there locks it, so it is not erased before our file refers to it.
         let keep = OnConflict::columns([Column::Sha256, Column::OrganizationId, Column::Format])
@@ -109,19 +121,20 @@ impl Service {
         Ok(row.id)
     }
 
+    /// Erases those that no file has, and stops work on those that no version wants searchable.
     async fn release_contents(&self, tx: &mut Tx, ids: Vec<String>) -> Result<()> {
-        // Locked first, so that the next statement sees a file that another job is adding.
-        content::Entity::find().filter(content::Column::Id.is_in(&ids)).lock_exclusive().all(&**tx).await?;
-        let used = file::Entity::find()
-            .select_only()
-            .column(file::Column::ContentId)
-            .filter(file::Column::ContentId.is_in(&ids));
-        let unused = content::Entity::delete_many()
-            .filter(content::Column::Id.is_in(&ids))
-            .filter(content::Column::Id.not_in_subquery(used.into_query()));
-        if unused.exec(&**tx).await?.rows_affected > 0 {
-            let service = self.clone();
-            tx.after_commit(move || service.library.wake(true));
+        const IS_UNUSED: &str = "NOT EXISTS (SELECT 1 FROM file f WHERE f.content_id = content.id)";
+        const IS_UNWANTED: &str = "NOT EXISTS (SELECT 1 FROM file f JOIN holding h ON h.file_id = f.id \
+            WHERE f.content_id = content.id AND h.searchable AND h.removed_in = 2147483647)";
+        for ids in ids.chunks(1000) {
+            let these = || content::Column::Id.is_in(ids);
+            // Locked first, so that the next statement sees a file that another job is adding.
+            content::Entity::find().filter(these()).lock_exclusive().all(&**tx).await?;
+            content::Entity::delete_many().filter(these()).filter(Expr::cust(IS_UNUSED)).exec(&**tx).await?;
+            let stop =
+                content::Entity::update_many().col_expr(content::Column::Status, Expr::value(KnowledgeStatus::Stored));
+            stop.filter(these()).filter(Expr::cust(IS_UNWANTED)).exec(&**tx).await?;
+            self.wake_library(tx, true);
         }
         Ok(())
     }
@@ -129,5 +142,5 @@ impl Service {
 
 async fn blob_of(tx: &Tx, row: &file::Model) -> Result<(Blob, KnowledgeStatus)> {
     let content = tx.lock(content::Entity::find_by_id(&row.content_id), "file").await?;
-    Ok((Blob { name: row.name.clone(), sha256: content.sha256, size: content.size }, content.status))
+    Ok((Blob { name: row.name.clone(), key: content.blob, sha256: content.sha256, size: content.size }, content.status))
 }

@@ -1,30 +1,35 @@
 //! A version's files, and searching them.
 
-mod blobs;
 mod contents;
+mod embedding;
+mod holdings;
 mod indexing;
+mod reading;
+mod search;
 
-use std::collections::HashMap;
 use std::io::Read;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ambit_entity::{KnowledgeStatus, Time, content, file};
 pub use ambit_knowledge::Passage;
-pub(crate) use blobs::Blob;
+pub use embedding::KnowledgeSettings;
+use futures::Stream;
+pub(crate) use holdings::Held;
 pub(crate) use indexing::Library;
-use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
+pub use reading::{Excerpt, Start};
+use sea_orm::EntityTrait;
+pub use search::Hit;
+pub(crate) use search::Shelf;
 
-use crate::access::{Edit, Inspect, Permit};
-use crate::document::{Document, FileRef};
+use crate::access::{Caller, Edit, Inspect, Permit};
+use crate::document::Tool;
 use crate::error::Faults;
-use crate::privacy::mask_contacts;
-use crate::versions::{Guard, Version};
+use crate::versions::{Guard, Locked, Version};
 use crate::{Error, FaultCode, Result, Service};
 
-const MOST_HITS: i32 = 100;
-
 /// A file, as one version has it.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct File {
     pub id: String,
     pub name: String,
@@ -32,20 +37,45 @@ pub struct File {
     pub status: KnowledgeStatus,
     pub reason: Option<String>,
     pub size: i64,
+    pub passages: i32,
+    pub embedded: i32,
     pub created_at: Time,
     content_id: String,
-    sha256: String,
-}
-
-pub struct Hit {
-    pub file: File,
-    pub passage: Passage,
-    pub score: f32,
+    pub(crate) blob: String,
 }
 
 impl Service {
     pub async fn files(&self, _: &Permit<Inspect>, version: &Version) -> Result<Arc<[File]>> {
         self.files_of(version).await
+    }
+
+    /// Each file as it is now, and then again whenever it changes.
+    pub fn file_changes(
+        &self,
+        permit: &Permit<Inspect>,
+        version: &Version,
+    ) -> Result<impl Stream<Item = Result<File>> + use<>> {
+        let (service, caller, id, seat) =
+            (self.clone(), permit.caller().clone(), version.row.id.clone(), self.take_seat(permit.caller())?);
+        Ok(async_stream::try_stream! {
+            let (_seat, mut standing, mut library) = (seat, service.store.epoch.subscribe(), service.store.library.subscribe());
+            let mut told = std::collections::HashMap::new();
+            loop {
+                let (_, version) = service.version::<Inspect>(&service.reauthenticate(&caller).await?, &id).await?;
+                for file in service.files_of(&version).await?.iter() {
+                    if told.get(&file.id) != Some(file) {
+                        told.insert(file.id.clone(), file.clone());
+                        yield file.clone();
+                    }
+                }
+                tokio::select! {
+                    _ = library.changed() => {}
+                    () = service.standing_changes(&caller, &mut standing) => {}
+                }
+                // Each look reads the whole list, so changes that come close together share one.
+                tokio::time::sleep(std::time::Duration::from_micros(50 * told.len() as u64)).await;
+            }
+        })
     }
 
     /// A file of the same name is replaced.
@@ -56,18 +86,27 @@ impl Service {
         (name, bytes): (&str, impl Read + Send + 'static),
         searchable: bool,
     ) -> Result<File> {
-        let _keeping = self.library.hold_blobs().await;
+        let keeping = self.blobs.keep().await;
         let blob = self.store_blob(name, bytes).await?;
-        let mut locked = self.lock_for_edit(permit, version_id, guard).await?;
-        let added = self.add_file(&mut locked.tx, &locked.agent, blob, searchable).await?;
-        let mut document = (*locked.document).clone();
-        document.files.retain(|file| file.name != added.name);
-        document.files.push(added.clone());
-        self.revise(permit, locked, document, Faults::under("")).await?;
-        self.resolve_files(&[added]).await?.pop().ok_or_else(|| Error::missing("file"))
+        let added = async {
+            let mut locked = self.lock_for_edit(permit, version_id, guard).await?;
+            let held = self.add_file(&mut locked.tx, &locked.agent, blob.clone(), searchable).await?;
+            self.change_files(permit, locked, &held.name, Some(&held)).await.map(|_| held)
+        };
+        let file = match added.await {
+            Ok(held) => self.file(held).await,
+            Err(error) => Err(error),
+        };
+        drop(keeping);
+        match &file {
+            Ok(file) if file.blob != blob.key => self.blobs.erase(&blob.key).await?,
+            Ok(_) => {}
+            Err(_) => self.library.wake(true),
+        }
+        file
     }
 
-    /// Making a file searchable reads it again, so this also retries and rebuilds.
+    /// Making a file searchable reads it again unless it is so already, so this also retries and rebuilds.
     pub async fn set_searchable(
         &self,
         permit: &Permit<Edit>,
@@ -76,16 +115,13 @@ impl Service {
         searchable: bool,
     ) -> Result<File> {
         let mut locked = self.lock_for_edit(permit, version_id, guard).await?;
-        let mut document = (*locked.document).clone();
-        let named = document.files.iter_mut().find(|file| file.id == id).ok_or_else(|| Error::missing("file"))?;
-        named.searchable = searchable;
-        let named = named.clone();
+        let held = Held { searchable, ..locked.tx.held(version_id, id).await? };
         if searchable {
             let row = locked.tx.lock(file::Entity::find_by_id(id), "file").await?;
             self.ask_to_index(&mut locked.tx, &row.content_id).await?;
         }
-        self.revise(permit, locked, document, Faults::under("")).await?;
-        self.resolve_files(&[named]).await?.pop().ok_or_else(|| Error::missing("file"))
+        self.change_files(permit, locked, &held.name, Some(&held)).await?;
+        self.file(held).await
     }
 
     pub async fn remove_file(
@@ -95,17 +131,12 @@ impl Service {
         id: &str,
     ) -> Result<Arc<Version>> {
         let locked = self.lock_for_edit(permit, version_id, guard).await?;
-        let mut document = (*locked.document).clone();
-        document.files.extract_if(.., |file| file.id == id).next().ok_or_else(|| Error::missing("file"))?;
-        self.revise(permit, locked, document, Faults::under("")).await
+        let name = locked.tx.held(version_id, id).await?.name;
+        self.change_files(permit, locked, &name, None).await
     }
 
     /// Gives the file's name and where its bytes are. They cannot be masked, so a Viewer may be refused.
-    pub async fn download(
-        &self,
-        caller: &Arc<crate::access::Caller>,
-        id: &str,
-    ) -> Result<(String, std::path::PathBuf)> {
+    pub async fn download(&self, caller: &Arc<Caller>, id: &str) -> Result<(String, PathBuf)> {
         let row = file::Entity::find_by_id(id).one(&self.store.db).await?.ok_or_else(|| Error::missing("file"))?;
         let permit = self.permit::<Inspect>(caller, &row.agent_id).await.map_err(|error| error.naming("file"))?;
         FaultCode::Forbidden.unless(
@@ -117,83 +148,23 @@ impl Service {
             .one(&self.store.db)
             .await?
             .ok_or_else(|| Error::missing("file"))?;
-        Ok((row.name, self.blob_path(&content.sha256)))
+        Ok((row.name, self.blobs.path(&content.blob).await?))
     }
 
-    pub async fn search(
+    /// Saves a revision that has `new` under this name.
+    async fn change_files(
         &self,
-        permit: &Permit<Inspect>,
-        version: &Version,
-        query: &str,
-        first: i32,
-    ) -> Result<Vec<Hit>> {
-        FaultCode::Invalid.unless(
-            (0..=MOST_HITS).contains(&first),
-            "first",
-            format!("A search gives 0 to {MOST_HITS} passages."),
-        )?;
-        let mut hits =
-            self.search_files(&permit.agent().organization_id, &self.files_of(version).await?, query, first as usize)?;
-        if self.masks_contacts(&permit.seen()).await? {
-            for Hit { passage, .. } in &mut hits {
-                passage.heading.iter_mut().chain([&mut passage.text]).for_each(|text| *text = mask_contacts(text));
-            }
-        }
-        Ok(hits)
-    }
-
-    /// It reads a memory map for well under a millisecond, which is less than handing it to a thread would cost.
-    pub(crate) fn search_files(
-        &self,
-        organization_id: &str,
-        files: &[File],
-        query: &str,
-        limit: usize,
-    ) -> Result<Vec<Hit>> {
-        let files = || files.iter().filter(|file| file.status == KnowledgeStatus::Searchable);
-        let sources: Vec<&str> = files().map(|file| file.content_id.as_str()).collect();
-        let hits =
-            self.library.index()?.search(organization_id, &sources, query, limit)?.into_iter().filter_map(|hit| {
-                Some(Hit {
-                    file: files().find(|file| file.content_id == hit.source)?.clone(),
-                    passage: hit.passage,
-                    score: hit.score,
-                })
-            });
-        Ok(hits.collect())
-    }
-
-    pub(crate) async fn files_of(&self, version: &Version) -> Result<Arc<[File]>> {
-        self.files_at(&version.row.id, version.row.revision, &version.document).await
-    }
-
-    pub(crate) async fn files_at(&self, version_id: &str, revision: i32, document: &Document) -> Result<Arc<[File]>> {
-        let load = || async { Ok(self.resolve_files(&document.files).await?.into()) };
-        self.caches.files.get(&self.store, &(version_id.to_owned(), revision), load).await
-    }
-
-    /// Leaves out files that have been erased.
-    async fn resolve_files(&self, named: &[FileRef]) -> Result<Vec<File>> {
-        if named.is_empty() {
-            return Ok(Vec::new());
-        }
-        let db = &self.store.db;
-        let rows =
-            file::Entity::find().filter(file::Column::Id.is_in(named.iter().map(|file| &file.id))).all(db).await?;
-        let contents = content::Entity::find()
-            .filter(content::Column::Id.is_in(rows.iter().map(|row| &row.content_id)))
-            .all(db)
-            .await?;
-        let rows: HashMap<&String, &file::Model> = rows.iter().map(|row| (&row.id, row)).collect();
-        let contents: HashMap<&String, &content::Model> =
-            contents.iter().map(|content| (&content.id, content)).collect();
-        let files = named.iter().cloned().filter_map(|FileRef { id, name, searchable }| {
-            let row = rows.get(&id)?;
-            let content::Model { id: content_id, sha256, size, status, reason, .. } =
-                (*contents.get(&row.content_id)?).clone();
-            let (status, reason) = if searchable { (status, reason) } else { (KnowledgeStatus::Stored, None) };
-            Some(File { created_at: row.created_at, id, name, searchable, status, reason, size, content_id, sha256 })
-        });
-        Ok(files.collect())
+        permit: &Permit<Edit>,
+        mut locked: Locked,
+        name: &str,
+        new: Option<&Held>,
+    ) -> Result<Arc<Version>> {
+        let gone = locked.tx.replace_holding(&mut locked.row, name, new, self.limits.files).await?;
+        let mut document = (*locked.document).clone();
+        document
+            .tools
+            .extend(new.filter(|new| new.searchable || !gone.contains(&new.file_id)).map(|_| Tool::KnowledgeBase));
+        self.release_files(&mut locked.tx, gone).await?;
+        self.revise(permit, locked, document, Faults::under("")).await
     }
 }

@@ -29,10 +29,16 @@ patchable! {
         only_admins_deploy: bool = false,
         /// No agent acts more freely than this, whatever its version says.
         most_autonomy: Autonomy = Autonomy::FullAuto,
+        /// What a revision needs before its first deployment. Anything but NOTHING also rules out live edits.
+        deploy_needs: crate::evaluations::DeployNeeds = Default::default(),
     }
     optional {
         /// The most that all of its agents together may spend in a UTC month. 0 stops them all.
         monthly_limit_usd: i32,
+        /// A conversation is erased this many days after its last message. Null keeps it.
+        conversation_retention_days: i32,
+        /// The record of calls to Salesforce, and of who could do what, is erased after this many days. Null keeps it.
+        access_retention_days: i32,
     }
     lists {
         /// The exact origins, such as `https://app.example.com`, whose pages may call with its credentials.
@@ -58,12 +64,25 @@ pub struct Founded {
 }
 
 impl Service {
-    pub async fn has_organizations(&self) -> Result<bool> {
-        Ok(organization::Entity::find().one(&self.store.db).await?.is_some())
+    /// Of several servers that start together on an empty database, one makes it.
+    pub async fn found_first_organization(&self, name: &str) -> Result<Option<Founded>> {
+        if organization::Entity::find().one(&self.store.db).await?.is_some() {
+            return Ok(None);
+        }
+        let tx = self.store.begin().await?;
+        tx.lock(ambit_entity::setting::Entity::find_by_id("keyring"), "keyring").await?;
+        match organization::Entity::find().one(&*tx).await? {
+            Some(_) => Ok(None),
+            None => self.found(tx, name).await.map(Some),
+        }
     }
 
     /// For the operator, who needs no credential. Makes an organization, its owner and the owner's key.
     pub async fn found_organization(&self, name: &str) -> Result<Founded> {
+        self.found(self.store.begin().await?, name).await
+    }
+
+    async fn found(&self, tx: crate::store::Tx, name: &str) -> Result<Founded> {
         let settings = OrganizationSettings { name: name.trim().to_owned(), ..OrganizationSettings::default() };
         let mut faults = Faults::under("");
         faults.text("name", &settings.name, 1, 100);
@@ -71,10 +90,10 @@ impl Service {
         let id = new_id("org");
         let owner = new_user(&id, "Owner", OrganizationRole::Owner);
         let (key, api_key) = super::new_credential(CredentialKind::ApiKey, &id, "First key");
-        let tx = self.store.begin().await?;
         tx.insert(organization::Model { id: id.clone(), settings: to_json(&settings)?, created_at: Time::now() })
             .await?;
         tx.insert(owner.clone()).await?;
+        tx.record_user(&owner.id).await?;
         tx.insert(credential::Model { user_id: Some(owner.id.clone()), ..key }).await?;
         let operator = Actor { caller: None, organization_id: &id, agent_id: None };
         tx.commit_as(operator, "organization.create", &id, json!({ "name": settings.name })).await?;
@@ -112,6 +131,8 @@ impl Service {
         patch.apply(&mut settings, &mut faults);
         faults.text("name", &settings.name, 1, 100);
         faults.range("monthlyLimitUsd", settings.monthly_limit_usd, 0, i32::MAX);
+        faults.range("conversationRetentionDays", settings.conversation_retention_days, 1, 36_500);
+        faults.range("accessRetentionDays", settings.access_retention_days, 1, 36_500);
         check_origins(&mut faults, "allowedOrigins", &mut settings.allowed_origins);
         for (at, name) in settings.always_ask.iter().enumerate() {
             faults.require(

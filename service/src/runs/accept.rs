@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use ambit_entity::{Money, RunStatus, Time, conversation, event, run};
+use crate::document::{Field, check_fields};
+use ambit_entity::{HandoverStatus, Money, RunStatus, Time, conversation, conversation_file, event, run};
 use sea_orm::{ColumnTrait, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder};
 
 use super::{Conversation, ConversationInput, Entry, Run, Sight};
@@ -12,7 +13,17 @@ use crate::store::Tx;
 use crate::versions::Version;
 use crate::{Error, FaultCode, Result, Service, digest, new_id, to_json};
 
+/// What a Flow asks for beside a reply.
+#[derive(Clone, Default)]
+pub struct Wishes {
+    pub outputs: Vec<Field>,
+    /// For a callback, the seconds that its caller waits.
+    pub callback_after: Option<u32>,
+}
+
+#[derive(Default)]
 pub struct NewMessage {
+    pub wishes: Wishes,
     pub text: String,
     pub idempotency_key: Option<String>,
     pub files: Vec<(String, std::fs::File)>,
@@ -25,24 +36,36 @@ pub struct Started {
 }
 
 /// A run's first entry, with the hashes of its idempotency key and of all that the key stands for.
-pub(super) struct Asking {
+pub(crate) struct Asking {
     pub entry: Entry,
     pub idempotency: Option<(String, String)>,
+    pub files: Vec<conversation_file::Model>,
+}
+
+impl From<Entry> for Asking {
+    fn from(entry: Entry) -> Self {
+        Self { entry, idempotency: None, files: Vec::new() }
+    }
 }
 
 impl Service {
     pub async fn start_conversation(&self, permit: &Permit<Chat>, input: ConversationInput) -> Result<Started> {
         self.count_visit(permit)?;
         let proposed = self.propose(permit, &input).await?;
-        let ConversationInput { message, idempotency_key, fresh, .. } = input;
+        let ConversationInput { message, idempotency_key, fresh, wishes, .. } = input;
         let mut faults = Faults::under("input");
         faults.text("message", &message, 1, self.limits.message_chars);
         faults.text("idempotencyKey", &idempotency_key, 1, 255);
-        faults.finish()?;
+        self.check_wishes(permit, &wishes, faults).await?;
+
+        let Wishes { outputs, callback_after } = wishes;
+        let asked = (idempotency_key.is_some()).then(|| to_json(&(&message, &outputs))).transpose()?;
+        let idempotency = idempotency_key
+            .zip(asked)
+            .map(|(key, asked)| (key_hash(&proposed, &key), digest(&[&proposed.fingerprint(), &asked])));
         let asking = message.map(|text| Asking {
-            idempotency: idempotency_key
-                .map(|key| (key_hash(&proposed, &key), digest(&[&proposed.fingerprint(), &text]))),
-            entry: Entry::Asked { text, attachments: Vec::new() },
+            idempotency,
+            ..Entry::Asked { text, attachments: Vec::new(), outputs, callback_after }.into()
         });
         let earlier = match (&proposed.row.continuity_key, permit.agent().continuity_hours.filter(|_| !fresh)) {
             (Some(key), Some(hours)) => {
@@ -71,26 +94,106 @@ impl Service {
         if conversation.context.is_test() {
             self.permit::<Edit>(&self.resolve(&caller.source).await?, &permit.agent().id).await?;
         }
-        let NewMessage { text, idempotency_key, files } = message;
+        let NewMessage { text, idempotency_key, files, wishes } = message;
         let mut faults = Faults::under("");
         faults.text("text", &text, usize::from(files.is_empty()), self.limits.message_chars);
         faults.text("idempotencyKey", &idempotency_key, 1, 255);
-        faults.finish()?;
-        let mut attachments = Vec::new();
+        self.check_wishes(&permit, &wishes, faults).await?;
+
+        let (mut attachments, mut rows, mut _keeping) = (Vec::new(), Vec::new(), None);
         if !files.is_empty() {
-            let allows = self.answering_version(&permit, &conversation.context).await?.document.allow_attachments;
-            FaultCode::Forbidden.unless(allows, "attachments", "This agent takes no attachments.")?;
-            attachments = Box::pin(self.read_attachments(files)).await?;
+            let document = self.answering_version(&permit, &conversation.context).await?.document.clone();
+            FaultCode::Forbidden.unless(
+                document.allow_attachments,
+                "attachments",
+                "This agent takes no attachments.",
+            )?;
+            _keeping = Some(self.blobs.keep().await);
+            (attachments, rows) = Box::pin(self.read_attachments(conversation_id, &document, files)).await?;
         }
-        let entry = Entry::Asked { text, attachments };
-        let idempotency = idempotency_key
-            .map(|key| Ok::<_, Error>((key_hash(conversation, &key), digest(&[conversation_id, &to_json(&entry)?]))));
-        let asking = Asking { idempotency: idempotency.transpose()?, entry };
+        let Wishes { outputs, callback_after } = wishes;
+        let idempotency = idempotency_key.map(|key| {
+            Ok::<_, Error>((
+                key_hash(conversation, &key),
+                digest(&[conversation_id, &to_json(&(&text, &attachments, &outputs))?]),
+            ))
+        });
+        let asking = Asking {
+            idempotency: idempotency.transpose()?,
+            entry: Entry::Asked { text, attachments, outputs, callback_after },
+            files: rows,
+        };
         let (_, run) = self.accept(&permit, (**conversation).clone(), false, Some(asking)).await?;
         Ok(Run::new(run.ok_or_else(|| Error::missing("run"))?, sight))
     }
 
-    pub(super) async fn accept(
+    async fn check_wishes(&self, permit: &Permit<Chat>, wishes: &Wishes, mut faults: Faults) -> Result<()> {
+        check_fields(faults.move_to(""), "outputs", &wishes.outputs);
+        faults.finish()?;
+        if wishes.callback_after.is_some() { Box::pin(self.check_callback(permit)).await } else { Ok(()) }
+    }
+
+    /// Starts a run that no message asks for: in one of the caller's conversations, or in a new one.
+    pub(crate) async fn start_run(
+        &self,
+        permit: &Permit<Chat>,
+        conversation_id: Option<&str>,
+        asking: Asking,
+    ) -> Result<Run> {
+        let conversation = match conversation_id {
+            Some(id) => (*self.own_conversation(permit.caller(), id).await?.conversation).clone(),
+            None => self.propose(permit, &ConversationInput::default()).await?,
+        };
+        FaultCode::NotFound.unless(
+            conversation.row.agent_id == permit.agent().id,
+            "conversationId",
+            "There is no such conversation.",
+        )?;
+        let (conversation, run) = self.accept(permit, conversation, conversation_id.is_none(), Some(asking)).await?;
+        Ok(Run::new(run.ok_or_else(|| Error::missing("run"))?, Sight::of_starter(permit.seen(), conversation)))
+    }
+
+    /// Whether the caller may call the agent's Salesforce tools, and read their results, with no model between.
+    pub async fn direct_standing(&self, permit: &Permit<Chat>) -> Result<Option<super::Standing>> {
+        let Ok(conversation) = self.propose(permit, &ConversationInput::default()).await.map(Arc::new) else {
+            return Ok(None);
+        };
+        let version = self.answering_version(permit, &conversation.context).await?;
+        if permit.caller().is_visitor() || !(version.document.mcp_tools || permit.to::<Edit>().is_ok()) {
+            return Ok(None);
+        }
+        super::Standing::of(self, &new_run(permit, &conversation, &version, 1, None)?, &conversation).await.map(Some)
+    }
+
+    pub async fn call_tool(&self, permit: &Permit<Chat>, tool: String, arguments: serde_json::Value) -> Result<Run> {
+        let is_offered = ["salesforce_", "dataset_"].iter().any(|start| tool.starts_with(start))
+            && self.direct_standing(permit).await?.is_some();
+        FaultCode::Forbidden.unless(is_offered, "", "You may not call this tool of the agent yourself.")?;
+        super::check_depth(&arguments, "arguments")?;
+        self.start_run(
+            permit,
+            None,
+            Entry::Called(super::ToolCall { id: new_id("call"), tool, arguments, ..Default::default() }).into(),
+        )
+        .await
+    }
+
+    /// Runs that wait for a person do not count, since they cost the server nothing.
+    async fn check_room(&self, tx: &Tx, permit: &Permit<Chat>) -> Result<()> {
+        let unfinished = super::queue::open_runs().filter(run::Column::Status.ne(RunStatus::Waiting));
+        let whose = [
+            run::Column::Principal.eq(to_json(&permit.caller().source)?),
+            run::Column::PayerId.eq(&permit.agent().organization_id),
+        ];
+        for ((own, most), whose) in whose.into_iter().zip(self.limits.open_runs).zip(crate::throttle::WHOSE) {
+            if unfinished.clone().filter(own).count(&**tx).await? >= most {
+                return Err(Error::Overloaded(format!("{whose} may have {most} runs unfinished."), 2));
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn accept(
         &self,
         permit: &Permit<Chat>,
         conversation: Conversation,
@@ -136,8 +239,10 @@ impl Service {
         let version = self.answering_version(permit, &conversation.context).await?;
         let scope = self.memory_scope(permit, &conversation.context, &version.document).await?;
         let has_startup = version.document.startup_instructions.as_ref().is_some_and(|text| !text.trim().is_empty());
-        let startup = (is_new && has_startup && conversation.context.consultation.is_none())
-            .then_some(Asking { entry: Entry::Startup, idempotency: None });
+        let is_for_a_person = conversation.context.consultation.is_none()
+            && asking.as_ref().is_none_or(|asking| matches!(asking.entry, Entry::Asked { .. }));
+        let startup = (is_new && has_startup && is_for_a_person).then(|| Entry::Startup.into());
+        let epoch = *self.store.epoch.borrow();
         let is_asked = asking.is_some();
         let askings: Vec<Asking> = startup.into_iter().chain(asking).collect();
 
@@ -145,6 +250,12 @@ impl Service {
         let mut tx = if locks_memory { self.store.begin_change().await? } else { self.store.begin().await? };
         if locks_memory {
             tx.lock_memory(permit.agent()).await?;
+        }
+        if !askings.is_empty()
+            && conversation.context.consultation.is_none()
+            && self.queue.may_hold(self.limits.open_runs[0].min(self.limits.open_runs[1]))
+        {
+            Box::pin(self.check_room(&tx, permit)).await?;
         }
         let mut open_runs = 0;
         if !is_new {
@@ -163,6 +274,11 @@ impl Service {
         let first_position = conversation.row.last_position + 1;
         conversation.row.last_position += askings.len() as i32;
         conversation.row.active_at = Time::now();
+        if conversation.row.handover == Some(HandoverStatus::Answered)
+            && askings.iter().any(|asking| matches!(asking.entry, Entry::Asked { .. }))
+        {
+            conversation.row.handover = Some(HandoverStatus::Waiting);
+        }
         // Once a version rules its memory out, a conversation never gets it back.
         conversation.row.memory_scope = conversation.row.memory_scope.filter(|own| Some(own) == scope.as_ref());
         match is_new {
@@ -173,13 +289,17 @@ impl Service {
         let mut last = None;
         for (asking, position) in askings.into_iter().zip(first_position..) {
             let run = new_run(permit, &conversation, &version, position, asking.idempotency)?;
+            for file in asking.files {
+                Box::pin(self.add_conversation_file(&tx, conversation_file::Model { run_id: run.id.clone(), ..file }))
+                    .await?;
+            }
             last = Some(
                 self.add_run(&mut tx, run, &conversation, asking.entry, open_runs == 0 && position == first_position)
                     .await?,
             );
         }
         tx.commit().await?;
-        self.caches.conversations.insert(conversation.row.id.clone(), conversation.clone());
+        self.caches.conversations.insert(conversation.row.id.clone(), epoch, conversation.clone());
         Ok((conversation, last.filter(|_| is_asked)))
     }
 
@@ -208,9 +328,9 @@ impl Service {
         tx.after_commit(move || {
             match slot {
                 Some(slot) => service.assign_new(slot, stored, conversation.clone(), entry),
-                None => service.queue.note_backlog(),
+                None => service.note_backlog(),
             }
-            service.hub.notify(&conversation.row.id);
+            service.announce(&conversation.row.id);
         });
         Ok(run)
     }
@@ -220,7 +340,7 @@ fn key_hash(conversation: &Conversation, key: &str) -> String {
     digest(&[&conversation.row.starter_id, &conversation.row.agent_id, key])
 }
 
-fn new_run(
+pub(crate) fn new_run(
     permit: &Permit<Chat>,
     conversation: &Conversation,
     version: &Version,
@@ -256,6 +376,11 @@ fn new_run(
         attempt: None,
         cost: Money(0),
         steps: 0,
+        refusals: 0,
+        undone: false,
+        rating: None,
+        comment: None,
+        dry_run: conversation.context.dry_run,
         idempotency_key,
         input_hash,
         created_at: Time::now(),

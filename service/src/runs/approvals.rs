@@ -48,6 +48,7 @@ pub struct Decision {
     pub proposal: Proposal,
     pub corrected: Option<Value>,
     pub reason: Option<String>,
+    pub decided_by: Option<String>,
 }
 
 impl Proposal {
@@ -107,7 +108,13 @@ impl Lease {
         let row =
             approval::Entity::find_by_id(approval_id).one(&self.service().store.db).await?.ok_or(Error::LeaseLost)?;
         let corrected = row.corrected_arguments.as_deref().map(from_json).transpose()?;
-        Ok(Decision { status: row.status, proposal: from_json(&row.proposal)?, corrected, reason: row.reason })
+        Ok(Decision {
+            status: row.status,
+            proposal: from_json(&row.proposal)?,
+            corrected,
+            reason: row.reason,
+            decided_by: row.decided_by,
+        })
     }
 }
 
@@ -143,6 +150,7 @@ impl Service {
     pub fn approval_requests(&self, member: &Member<Viewer>) -> impl Stream<Item = Result<Approval>> + use<> {
         let (service, caller) = (self.clone(), member.caller().clone());
         async_stream::try_stream! {
+            let _seat = service.take_seat(&caller)?;
             let (mut standing, mut requests) = (service.store.epoch.subscribe(), service.hub.approvals.subscribe());
             let mut given = HashSet::new();
             loop {
@@ -249,7 +257,7 @@ impl Service {
 
     async fn store_verdict(&self, verdict: approval::Model, actor: Actor<'_>) -> Result<()> {
         let mut tx = self.store.begin().await?;
-        tx.lock(run::Entity::find_by_id(&verdict.run_id), "approval").await?;
+        let run = tx.lock(run::Entity::find_by_id(&verdict.run_id), "approval").await?;
         let current = tx.lock(approval::Entity::find_by_id(&verdict.id), "approval").await?;
         FaultCode::Conflict.unless(
             current.status == ApprovalStatus::Pending,
@@ -261,6 +269,14 @@ impl Service {
             self.wake_run(&mut tx, &verdict.run_id).await?;
         }
         let tool = from_json::<Proposal>(&verdict.proposal)?.call.tool;
+        if verdict.decided_by.is_some() && !run.test {
+            tx.count_verdict(
+                &run.agent_id,
+                &tool,
+                verdict.status == ApprovalStatus::Approved && verdict.corrected_arguments.is_none(),
+            )
+            .await?;
+        }
         let detail = json!({"runId": verdict.run_id, "tool": tool, "status": verdict.status, "corrected": verdict.corrected_arguments.is_some()});
         tx.commit_as(actor, "approval.decide", &verdict.id, detail).await
     }

@@ -1,9 +1,7 @@
 //! One agent asking another. The advisor's turn is a run like any other, under its own grants.
 
-use std::collections::{HashMap, HashSet};
-
 use ambit_entity::{RunStatus, conversation, run};
-use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
+use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QuerySelect, QueryTrait};
 
 use super::accept::Asking;
 use super::conversation::{Consultation, ConversationContext};
@@ -72,8 +70,10 @@ impl Lease {
         let mut conversation = Conversation::new(&permit, context)?;
         // An advisor could otherwise repeat the change whose outcome the asker does not know.
         conversation.row.uncertain = self.conversation.row.uncertain;
-        let entry = Entry::Asked { text: question, attachments: Vec::new() };
-        let asking = Asking { entry, idempotency: Some((consultation_key(&self.run.id, key), String::new())) };
+        let asking = Asking {
+            idempotency: Some((consultation_key(&self.run.id, key), String::new())),
+            ..Entry::asked(question).into()
+        };
         let (conversation, run) = Box::pin(service.accept(&permit, conversation, true, Some(asking))).await?;
         let id = run.ok_or_else(|| Error::missing("run"))?.id;
 
@@ -134,21 +134,19 @@ impl Service {
     pub(crate) async fn consultations_of(&self, tx: &Tx, mut asking: Vec<String>) -> Result<Vec<String>> {
         let mut found = Vec::new();
         for _ in 0..DEEPEST_CHAIN {
-            let mut askers: HashMap<String, HashSet<String>> = HashMap::new();
             for ids in std::mem::take(&mut asking).chunks(1000) {
-                for run in run::Entity::find().filter(run::Column::ConversationId.is_in(ids)).all(&**tx).await? {
-                    askers.entry(run.agent_id).or_default().insert(run.id);
-                }
-            }
-            for (agent_id, run_ids) in askers {
-                for row in
-                    conversation::Entity::find().filter(conversation::Column::StarterId.eq(agent_id)).all(&**tx).await?
-                {
-                    let Conversation { row, context } = Conversation::read(row)?;
-                    asking.extend(
-                        context.consultation.filter(|asked| run_ids.contains(&asked.asker_run_id)).map(|_| row.id),
-                    );
-                }
+                let runs = run::Entity::find()
+                    .select_only()
+                    .column(run::Column::Id)
+                    .filter(run::Column::ConversationId.is_in(ids));
+                let asked = conversation::Entity::find().select_only().column(conversation::Column::Id);
+                asking.extend(
+                    asked
+                        .filter(conversation::Column::AskerRunId.in_subquery(runs.into_query()))
+                        .into_tuple::<String>()
+                        .all(&**tx)
+                        .await?,
+                );
             }
             found.extend_from_slice(&asking);
         }

@@ -16,7 +16,7 @@ const DEEPEST_JSON: usize = 32;
 const USER_BINDING: &str = "sfdc_user_id";
 
 /// A new conversation.
-#[derive(InputObject)]
+#[derive(Default, InputObject)]
 #[graphql(name = "ConversationStartInput")]
 pub struct ConversationInput {
     /// The agent to talk to.
@@ -37,6 +37,11 @@ pub struct ConversationInput {
     /// Starts a new conversation even where continuity would resume one.
     #[graphql(default)]
     pub fresh: bool,
+    /// With `version_id`, the revision to test even if there is a later one.
+    #[graphql(skip)]
+    pub revision: Option<i32>,
+    #[graphql(skip)]
+    pub wishes: super::Wishes,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -54,6 +59,8 @@ pub struct ConversationContext {
     pub is_visitor: bool,
     /// The version under test.
     pub version_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<i32>,
     pub dry_run: bool,
     pub consultation: Option<Consultation>,
 }
@@ -98,6 +105,10 @@ impl Conversation {
             last_position: 0,
             history_from: 0,
             uncertain: false,
+            asker_run_id: context.consultation.as_ref().map(|asked| asked.asker_run_id.clone()),
+            handover: None,
+            handover_reason: None,
+            fields: None,
             created_at: Time::now(),
             active_at: Time::now(),
             id,
@@ -117,6 +128,7 @@ pub(crate) fn host_context(given: Option<Value>, field: &str) -> Result<Bindings
     let text = given.to_string();
     FaultCode::LimitReached.unless(text.len() <= LARGEST_HOST_CONTEXT, field, "Host context has at most 16 KB.")?;
     check_depth(&given, field)?;
+    FaultCode::Invalid.unless(!text.contains("\\u0000"), field, "Text may not hold a NUL character.")?;
     match given {
         Value::Object(members) => Ok(members.into_iter().collect()),
         _ => Err(FaultCode::Invalid.at(field, "Host context is a JSON object.")),
@@ -124,7 +136,7 @@ pub(crate) fn host_context(given: Option<Value>, field: &str) -> Result<Bindings
 }
 
 /// What is stored sits inside other JSON, and must still be within what the parser reads back.
-pub(super) fn check_depth(value: &Value, field: &str) -> Result<()> {
+pub fn check_depth(value: &Value, field: &str) -> Result<()> {
     fn depth(value: &Value) -> usize {
         let items =
             value.as_array().into_iter().flatten().chain(value.as_object().into_iter().flat_map(|o| o.values()));
@@ -150,7 +162,7 @@ pub(crate) fn bindings(caller: &Caller, agent_organization_id: &str, trusted: &B
 
 impl Service {
     /// Checks a start, and gives the conversation that it asks for. Nothing is stored yet.
-    pub(super) async fn propose(&self, permit: &Permit<Chat>, input: &ConversationInput) -> Result<Conversation> {
+    pub(crate) async fn propose(&self, permit: &Permit<Chat>, input: &ConversationInput) -> Result<Conversation> {
         let (agent, caller) = (permit.agent(), permit.caller());
         FaultCode::Forbidden.unless(
             caller.conversation_id.is_none(),
@@ -178,6 +190,7 @@ impl Service {
             is_visitor: caller.is_visitor(),
             version_id: input.version_id.as_ref().map(|id| id.0.clone()),
             dry_run: input.dry_run,
+            revision: input.revision,
             consultation: None,
         };
         let document = &self.answering_version(permit, &context).await?.document;
@@ -248,7 +261,7 @@ impl Service {
     }
 
     /// The version that a new message of this conversation goes to.
-    pub(super) async fn answering_version(
+    pub(crate) async fn answering_version(
         &self,
         permit: &Permit<Chat>,
         context: &ConversationContext,
@@ -267,6 +280,13 @@ impl Service {
             _ => return Err(closed("is paused")),
         };
         let version = self.load_version(id).await?;
-        if version.row.agent_id == agent.id { Ok(version) } else { Err(crate::Error::missing("version")) }
+        match context.revision {
+            _ if version.row.agent_id != agent.id => Err(crate::Error::missing("version")),
+            None => Ok(version),
+            Some(revision) => {
+                let row = ambit_entity::version::Model { revision, ..version.row.clone() };
+                Ok(std::sync::Arc::new(crate::versions::Version { document: self.document(id, revision).await?, row }))
+            }
+        }
     }
 }

@@ -7,16 +7,46 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Attachment;
+use crate::document::Field;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
-    /// Always a run's first entry.
+    /// The first entry of a run that answers a message.
     Asked {
         text: String,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         attachments: Vec<Attachment>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        outputs: Vec<Field>,
+        /// How long its caller waits. A result that they do not get in that time is published to their org.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        callback_after: Option<u32>,
     },
+    /// The first entry of a run that a trigger or an alarm started.
+    Woken {
+        cause: String,
+        text: String,
+        /// No model shaped the text.
+        is_input: bool,
+        /// How many runs in a row have each set the alarm for the next.
+        depth: u32,
+    },
+    /// The first entry of a run that only stores a teammate's reply.
+    Teammate {
+        user_id: String,
+        text: String,
+    },
+    /// A call that no model made: an MCP client's, as a run's first entry, or one that another call has left to be made.
+    Called(ToolCall),
+    FileAdded(String),
+    SecretRequested {
+        name: String,
+        description: String,
+    },
+    Outputs(serde_json::Map<String, Value>),
+    /// The run ends with no more from the model.
+    Quiet,
     /// The first entry of a run that follows the startup instructions.
     Startup,
     Step(Step),
@@ -81,6 +111,10 @@ pub enum Purpose {
     Screening,
     /// Summing up the history.
     Summary,
+    /// Filling in the outputs that a caller asked for.
+    Outputs,
+    /// Answering a script, or looking at a picture.
+    Tool,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -100,10 +134,14 @@ pub struct ToolCall {
     pub sources: Vec<Source>,
     /// The result holds only what others wrote, so a link in it may be passed on.
     pub is_input: bool,
+    /// The call, such as a script's, that made this one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parent_id: Option<String>,
 }
 
 /// How a tool call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Enum)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum ToolOutcome {
     /// It ran.
     Ok,
@@ -126,19 +164,22 @@ pub struct Source {
     pub file_id: String,
     /// Its name.
     pub file_name: String,
-    /// The page, in a PDF.
+    /// The page, or the slide.
     pub page: Option<u32>,
-    /// The section, in Markdown.
+    /// The section, or the sheet.
     pub heading: Option<String>,
 }
 
 /// Who wrote a message.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Enum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enum, Serialize)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Author {
     /// The caller.
     Person,
     /// The agent.
     Agent,
+    /// Someone of the team that the agent handed the conversation to.
+    Teammate,
 }
 
 impl Step {
@@ -154,11 +195,15 @@ impl Step {
 }
 
 impl Entry {
+    pub fn asked(text: String) -> Self {
+        Self::Asked { text, attachments: Vec::new(), outputs: Vec::new(), callback_after: None }
+    }
     pub fn message(&self) -> Option<(Author, &str)> {
         match self {
             Self::Asked { text, .. } => Some((Author::Person, text)),
             Self::Step(step) => Some((Author::Agent, step.shown_text()?)),
             Self::Said(text) => Some((Author::Agent, text)),
+            Self::Teammate { text, .. } => Some((Author::Teammate, text)),
             _ => None,
         }
     }

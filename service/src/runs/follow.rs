@@ -37,6 +37,8 @@ pub enum Happening {
     ToolFinished(ToolCall),
     ApprovalRequested(String),
     ActionRequested(String, Value),
+    FileAdded(String),
+    SecretRequested(String, String),
     RunEnded,
 }
 
@@ -81,21 +83,21 @@ impl Service {
                 .ok_or_else(|| FaultCode::Invalid.at("after", "This is not a cursor of these events."))?,
             None => Cursor { position: only.as_ref().map_or(1, |run| run.position), ..Cursor::default() },
         };
-        let (service, mut sight) = (self.clone(), sight);
+        let (service, seat, mut sight) = (self.clone(), self.take_seat(sight.permit.caller())?, sight);
         let (mut run_id, is_single) = (only.as_ref().map(|run| run.id.clone()), only.is_some());
         Ok(async_stream::try_stream! {
             let (caller, conversation_id) = (sight.permit.caller().clone(), sight.conversation.row.id.clone());
-            let signal = service.hub.signal(&conversation_id);
+            let (signal, _seat) = (service.hub.signal(&conversation_id), seat);
             let (mut changes, mut standing) = (signal.sender.subscribe(), service.store.epoch.subscribe());
             // Rights may have changed between the check that made the sight and this subscription to them.
-            let mut must_recheck = service.store.is_exclusive();
+            let mut must_recheck = true;
             loop {
                 changes.mark_unchanged();
                 if run_id.is_none() {
                     run_id = Box::pin(service.run_at(&conversation_id, cursor.position)).await?;
                 }
                 let unread = match &run_id {
-                    Some(id) => Some(service.unread(id, cursor, sight.masks).await?),
+                    Some(id) => Some(service.unread(id, cursor, sight.masks, &signal).await?),
                     None => None,
                 };
                 let has_ended = unread.as_ref().is_some_and(|unread| !unread.run.open);
@@ -133,7 +135,7 @@ impl Service {
         Ok(run.one(&self.store.db).await?.map(|run| run.id))
     }
 
-    async fn unread(&self, run_id: &str, cursor: Cursor, masks: bool) -> Result<Unread> {
+    async fn unread(&self, run_id: &str, cursor: Cursor, masks: bool, signal: &super::hub::Signal) -> Result<Unread> {
         if let Some(live) = self.hub.live(run_id) {
             let state = live.state.lock();
             let entries: Vec<_> = state.entries.iter().skip(cursor.seq as usize).cloned().collect();
@@ -149,7 +151,14 @@ impl Service {
             if run.open && entries.last().is_some_and(|(_, entry)| matches!(**entry, Entry::Ended)) {
                 run = self.stored_run(run_id).await?;
             }
-            Ok(Unread { run: Arc::new(run), entries, draft: String::new() })
+            let (seq, seen) = (cursor.seq as usize + entries.len(), if entries.is_empty() { cursor.offset } else { 0 });
+            let relayed = signal.relayed.lock();
+            let relayed = relayed.as_ref().filter(|piece| piece.run_id == run_id && piece.seq == seq && !masks);
+            if relayed.is_none() && run.open && !masks {
+                self.cluster.tell(|| crate::cluster::Notice::Want(run.id.clone()));
+            }
+            let draft = relayed.and_then(|piece| piece.text.get(seen..)).unwrap_or_default().to_owned();
+            Ok(Unread { run: Arc::new(run), entries, draft })
         })
         .await
     }
@@ -182,6 +191,10 @@ fn expand(sight: &Arc<Sight>, cursor: &mut Cursor, Unread { run, entries, draft 
             Entry::ToolFinished(call) => Some(Happening::ToolFinished(call.clone())),
             Entry::ApprovalRequested { approval_id, .. } => Some(Happening::ApprovalRequested(approval_id.clone())),
             Entry::Action { name, arguments } => Some(Happening::ActionRequested(name.clone(), arguments.clone())),
+            Entry::FileAdded(id) => Some(Happening::FileAdded(id.clone())),
+            Entry::SecretRequested { name, description } => {
+                Some(Happening::SecretRequested(name.clone(), description.clone()))
+            }
             Entry::Ended => Some(Happening::RunEnded),
             other => {
                 Message::of(&run.conversation_id, (here.position, here.seq), at, other).map(Happening::MessageAdded)

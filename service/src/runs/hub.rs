@@ -15,20 +15,24 @@ use super::Entry;
 
 /// A subscriber often comes just after a quick run has ended.
 const RECENT_RUNS: usize = 128;
+/// It fits a notice even if every character is escaped.
+const PIECE_BYTES: usize = 1200;
 
 pub(crate) struct Hub {
     working: Mutex<HashMap<String, Arc<Live>>>,
     recent: Cache<String, Arc<Live>>,
     signals: Arc<Signals>,
     /// Rises when an approval is asked for.
-    pub(super) approvals: watch::Sender<()>,
+    pub(crate) approvals: watch::Sender<()>,
 }
 
 type Signals = Mutex<HashMap<String, Weak<Signal>>>;
 
 /// Wakes whoever follows one conversation.
-pub(super) struct Signal {
+pub(crate) struct Signal {
     pub sender: watch::Sender<()>,
+    /// The text so far of a step that another server is streaming.
+    pub relayed: Mutex<Option<Piece>>,
     conversation_id: String,
     signals: Arc<Signals>,
 }
@@ -44,6 +48,18 @@ pub(super) struct LiveState {
     pub entries: Vec<(Time, Arc<Entry>)>,
     /// The text so far of the step that will be the next entry.
     pub draft: String,
+    /// How much of it other servers have been sent, once one has asked.
+    pub relayed: Option<usize>,
+}
+
+/// Some of a step's text, on its way to another server.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub(crate) struct Piece {
+    conversation_id: String,
+    pub run_id: String,
+    pub seq: usize,
+    offset: usize,
+    pub text: String,
 }
 
 impl Default for Hub {
@@ -58,11 +74,51 @@ impl Default for Hub {
 }
 
 impl Hub {
-    pub(super) fn signal(&self, conversation_id: &str) -> Arc<Signal> {
+    pub fn start_relaying(&self, run_id: &str) {
+        self.working.lock().get(run_id).iter().for_each(|live| live.state.lock().relayed = Some(0));
+    }
+
+    /// The text that other servers want, and have not been sent.
+    pub fn unrelayed(&self) -> Vec<Piece> {
+        let mut pieces = Vec::new();
+        for live in self.working.lock().values() {
+            let LiveState { run, entries, draft, relayed } = &mut *live.state.lock();
+            while let Some(offset) = relayed.filter(|offset| *offset < draft.len()) {
+                let end = *relayed.insert(draft.floor_char_boundary(offset + PIECE_BYTES));
+                let (conversation_id, run_id) = (run.conversation_id.clone(), run.id.clone());
+                pieces.push(Piece {
+                    conversation_id,
+                    run_id,
+                    seq: entries.len(),
+                    offset,
+                    text: draft[offset..end].to_owned(),
+                });
+            }
+        }
+        pieces
+    }
+
+    /// After a gap nothing is kept, so a follower asks again from the start.
+    pub fn receive(&self, piece: Piece) {
+        let Some(signal) = self.signals.lock().get(&piece.conversation_id).and_then(Weak::upgrade) else { return };
+        let mut relayed = signal.relayed.lock();
+        *relayed = match relayed.take().filter(|known| (&known.run_id, known.seq) == (&piece.run_id, piece.seq)) {
+            Some(mut known) if piece.offset <= known.text.len() => {
+                known.text += piece.text.get(known.text.len() - piece.offset..).unwrap_or_default();
+                Some(known)
+            }
+            _ => (piece.offset == 0).then_some(piece),
+        };
+        drop(relayed);
+        signal.sender.send_replace(());
+    }
+
+    pub fn signal(&self, conversation_id: &str) -> Arc<Signal> {
         let mut signals = self.signals.lock();
         signals.get(conversation_id).and_then(Weak::upgrade).unwrap_or_else(|| {
             let signal = Arc::new(Signal {
                 sender: watch::Sender::new(()),
+                relayed: Mutex::default(),
                 conversation_id: conversation_id.to_owned(),
                 signals: self.signals.clone(),
             });
@@ -71,7 +127,7 @@ impl Hub {
         })
     }
 
-    pub(super) fn notify(&self, conversation_id: &str) {
+    pub fn notify(&self, conversation_id: &str) {
         let signal = self.signals.lock().get(conversation_id).and_then(Weak::upgrade);
         signal.iter().for_each(|signal| signal.sender.send_replace(()));
     }
@@ -84,7 +140,7 @@ impl Hub {
     pub(super) fn open(&self, run: run::Model, entries: Vec<(Time, Arc<Entry>)>) -> Arc<Live> {
         let (id, signal) = (run.id.clone(), self.signal(&run.conversation_id));
         let live = Arc::new(Live {
-            state: Mutex::new(LiveState { run: Arc::new(run), entries, draft: String::new() }),
+            state: Mutex::new(LiveState { run: Arc::new(run), entries, draft: String::new(), relayed: None }),
             signal,
         });
         let _replaced = self.working.lock().insert(id, live.clone());

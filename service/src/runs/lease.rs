@@ -12,21 +12,26 @@ use super::hub::Live;
 use super::metered::Attempt;
 use super::queue::Slot;
 use super::{Conversation, Entry, Proposal, Standing, Step, ToolOutcome};
-use crate::salesforce::Connector;
+use crate::jobs::Task;
+use crate::salesforce::{Connector, callback_id};
 use crate::spend::Charge;
 use crate::store::Tx;
+use crate::webhooks::WebhookEvent;
 use crate::{Error, Result, Service, from_json, new_id, to_json};
+
+const CALLBACK_GRACE_SECONDS: i64 = 3;
 
 pub struct Lease {
     pub(super) slot: Slot,
-    pub(super) run: run::Model,
-    pub(super) conversation: Arc<Conversation>,
+    pub(crate) run: run::Model,
+    pub(crate) conversation: Arc<Conversation>,
     pub(super) live: Arc<Live>,
     /// All of the run's entries. Those from `stored` on wait for the next commit, as do `charges` and `journal`.
     entries: Vec<Arc<Entry>>,
     stored: usize,
     pub(super) charges: Vec<Charge>,
     journal: Vec<JournalWrite>,
+    pub(crate) passages: Vec<crate::evidence::GatePassage>,
     /// What earlier runs of the conversation cost, once a limit has asked.
     pub(super) earlier: Option<(Money, i64)>,
 }
@@ -64,6 +69,7 @@ impl Lease {
             entries,
             charges: Vec::new(),
             journal: Vec::new(),
+            passages: Vec::new(),
             earlier: None,
         };
         // The last holder's call may have run to its end, so it costs all that it reserved.
@@ -94,9 +100,11 @@ impl Lease {
     /// Adds an entry to the next commit.
     pub fn record(&mut self, entry: Entry) {
         self.run.steps += i32::from(
-            matches!(&entry, Entry::ToolFinished(_)) || matches!(&entry, Entry::Step(step) if step.is_reply()),
+            matches!(&entry, Entry::ToolFinished(call) if call.parent_id.is_none())
+                || matches!(&entry, Entry::Step(step) if step.is_reply()),
         );
         match &entry {
+            Entry::ToolFinished(call) if call.outcome == Some(ToolOutcome::Refused) => self.run.refusals += 1,
             Entry::ToolFinished(call) if call.outcome == Some(ToolOutcome::Unknown) => {
                 Arc::make_mut(&mut self.conversation).row.uncertain = true
             }
@@ -136,7 +144,7 @@ impl Lease {
 
     /// Commits what has been recorded, and then shows it to subscribers.
     pub async fn flush(&mut self) -> Result<()> {
-        if self.stored == self.entries.len() {
+        if self.stored == self.entries.len() && self.journal.is_empty() && self.passages.is_empty() {
             return Ok(());
         }
         let tx = self.write().await?;
@@ -164,6 +172,18 @@ impl Lease {
         if let Some(asked) = &self.conversation.context.consultation {
             self.service().wake_run(&mut tx, &asked.asker_run_id).await?;
         }
+        if let Some(Entry::Asked { callback_after: Some(seconds), .. }) = self.entries.first().map(|entry| &**entry) {
+            // A caller who gets the result in time takes this job back.
+            let (task, due_at) = (
+                Task::CallBack { run_id: self.run.id.clone() },
+                self.run.created_at.plus_seconds(i64::from(*seconds) + CALLBACK_GRACE_SECONDS),
+            );
+            Box::pin(self.service().add_job(&mut tx, callback_id(&self.run.id), &task, due_at)).await?;
+        }
+        let run = &self.run;
+        self.emit(&mut tx, WebhookEvent::RunEnded, || json!({"status": run.status, "stopReason": run.stop_reason}))
+            .await?;
+        metrics::counter!("ambit_runs_total", "status" => format!("{:?}", run.status).to_lowercase()).increment(1);
         self.commit(tx).await
     }
 
@@ -178,6 +198,12 @@ impl Lease {
         self.run.status = RunStatus::Waiting;
         let mut tx = self.write().await?;
         for row in rows {
+            self.emit(
+                &mut tx,
+                WebhookEvent::ApprovalRequested,
+                || json!({"approvalId": row.id, "expiresAt": row.expires_at.utc()}),
+            )
+            .await?;
             tx.insert(row).await?;
         }
         // Whatever happened before our row was locked found no waiting run to wake.
@@ -194,11 +220,31 @@ impl Lease {
             self.service().wake_run(&mut tx, &self.run.id).await?;
         }
         let service = self.service().clone();
-        tx.after_commit(move || service.hub.approvals.send_replace(()));
+        tx.after_commit(move || {
+            service.hub.approvals.send_replace(());
+            service.cluster.tell(|| crate::cluster::Notice::Approvals);
+        });
         self.commit(tx).await
     }
 
-    pub(super) fn service(&self) -> &Service {
+    /// Adds the run's own ids to `data`.
+    pub(crate) async fn emit(
+        &self,
+        tx: &mut Tx,
+        event: WebhookEvent,
+        data: impl Fn() -> serde_json::Value,
+    ) -> Result<()> {
+        let run = &self.run;
+        let data = || {
+            let mut data = data();
+            (data["runId"], data["conversationId"], data["test"]) =
+                (json!(run.id), json!(run.conversation_id), json!(run.test));
+            data
+        };
+        if run.dry_run { Ok(()) } else { self.service().emit(tx, (&run.payer_id, &run.agent_id), event, data).await }
+    }
+
+    pub(crate) fn service(&self) -> &Service {
         &self.slot.service
     }
 
@@ -211,13 +257,14 @@ impl Lease {
     }
 
     /// Starts a job with the run's state and all that is waiting in it.
-    pub(super) async fn write(&self) -> Result<Tx> {
+    pub(crate) async fn write(&self) -> Result<Tx> {
         let (run, tx) = (&self.run, self.service().store.begin().await?);
         let mut state = run::ActiveModel {
             reserved: Set(run.reserved),
             attempt: Set(run.attempt.clone()),
             cost: Set(run.cost),
             steps: Set(run.steps),
+            refusals: Set(run.refusals),
             ..Default::default()
         };
         // Naming an indexed column makes the database rewrite its index, even for the same value.
@@ -249,7 +296,7 @@ impl Lease {
             event::Entity::insert_many(rows.collect::<Result<Vec<_>>>()?).exec_without_returning(&*tx).await?;
         }
         for charge in &self.charges {
-            tx.settle(run, charge).await?;
+            tx.settle(run.into(), charge).await?;
         }
         let marks_conversation = |entry: &Arc<Entry>| match &**entry {
             Entry::ToolFinished(call) => call.outcome == Some(ToolOutcome::Unknown),
@@ -270,22 +317,27 @@ impl Lease {
         for write in &self.journal {
             Box::pin(self.write_journal(&tx, write)).await?;
         }
+        for passage in &self.passages {
+            Box::pin(tx.record_passage(passage)).await?;
+        }
         Ok(tx)
     }
 
-    pub(super) async fn commit(&mut self, tx: Tx) -> Result<()> {
+    pub(crate) async fn commit(&mut self, tx: Tx) -> Result<()> {
         tx.commit().await?;
         let (mut state, now) = (self.live.state.lock(), Time::now());
         state.run = Arc::new(self.run.clone());
         if self.stored < self.entries.len() || self.run.status != RunStatus::Running {
             state.entries.extend(self.entries[self.stored..].iter().map(|entry| (now, entry.clone())));
-            state.draft = String::new();
+            (state.draft, state.relayed) = (String::new(), state.relayed.map(|_| 0));
             drop(state);
+            self.service().cluster.tell(|| crate::cluster::Notice::Changed(self.run.conversation_id.clone()));
             self.live.signal.sender.send_replace(());
         }
         self.stored = self.entries.len();
         self.charges.clear();
         self.journal.clear();
+        self.passages.clear();
         Ok(())
     }
 
@@ -333,7 +385,7 @@ impl Service {
             _ => return Ok(()),
         }
         let service = self.clone();
-        tx.after_commit(move || service.queue.note_backlog());
+        tx.after_commit(move || service.note_backlog());
         Ok(())
     }
 }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Lease, Purpose, Standing, Step};
 use crate::spend::{Charge, Fit};
 use crate::{Result, new_id, to_json};
+use tracing::field::Empty;
 
 /// No token is this long, so a stream past it is a provider that ignores the output cap.
 const BYTES_PER_TOKEN: usize = 64;
@@ -26,7 +27,7 @@ pub(super) struct Attempt {
 
 impl Attempt {
     pub fn charge(&self, cost: Money, usage: Usage) -> Charge {
-        Charge { day: self.day.clone(), model: self.model.clone(), cost, usage }
+        Charge { day: self.day.clone(), model: self.model.clone(), cost, usage, calls: 1 }
     }
 }
 
@@ -89,6 +90,11 @@ impl Lease {
             tokio::time::sleep(Duration::from_secs(whole.saturating_sub(first))).await;
             format!("the model did not finish within {whole} seconds")
         };
+        let span = tracing::info_span!(
+            target: "ambit_trace", "chat", otel.name = format!("chat {}", model.name), otel.kind = "client", gen_ai.operation.name = "chat",
+            gen_ai.provider.name = %model.provider, gen_ai.request.model = model.name, gen_ai.request.max_tokens = i64::from(request.max_output_tokens),
+            gen_ai.usage.input_tokens = Empty, gen_ai.usage.output_tokens = Empty, error.r#type = Empty,
+        );
         let result = tokio::select! {
             biased;
             result = service.models.call(model, request, &mut on_text) => result,
@@ -105,6 +111,13 @@ impl Lease {
             (None, Err(Failure::Refused { .. })) => {}
             (None, _) => (step.cost, step.estimated) = (self.run.reserved, true),
         }
+        span.record("gen_ai.usage.input_tokens", step.usage.input as i64)
+            .record("gen_ai.usage.output_tokens", step.usage.output as i64);
+        let outcome = if result.is_ok() { "ok" } else { "failed" };
+        span.record("error.type", result.is_err().then_some(outcome));
+        metrics::histogram!("ambit_model_call_seconds", "model" => model.id.clone(), "outcome" => outcome)
+            .record(started.elapsed());
+        metrics::counter!("ambit_spend_nanodollars_total").increment(step.cost.0.unsigned_abs());
         let called = match result {
             Ok(reply) => {
                 filter.finish(&mut text);
@@ -160,7 +173,7 @@ impl Lease {
     ) -> Result<Option<Called>> {
         let allowance = self.allowance(standing).await?;
         loop {
-            let limits = self.service().limits_on(&self.run).await?;
+            let limits = self.service().limits_on((&self.run).into()).await?;
             if worst.is_none() && (allowance.is_some() || !limits.is_empty()) {
                 return Ok(Some(Called::OverLimit(format!(
                     "A spending limit applies, and the model {} has no price.",

@@ -16,6 +16,7 @@ use super::hub::Live;
 use super::metered::Attempt;
 use super::{Conversation, Entry, Lease, Run};
 use crate::access::Caller;
+use crate::cluster::Notice;
 use crate::store::Tx;
 use crate::{Error, Result, Service, from_json};
 
@@ -71,12 +72,17 @@ impl Default for Queue {
 }
 
 impl Queue {
-    pub(super) fn note_backlog(&self) {
+    /// Whether this many runs may be unfinished, which only then is worth counting.
+    pub(super) fn may_hold(&self, runs: u64) -> bool {
+        self.backlog.load(Ordering::SeqCst) || self.held.lock().runs.len() as u64 >= runs
+    }
+
+    pub(crate) fn note_backlog(&self) {
         self.backlog.store(true, Ordering::SeqCst);
         self.wake.notify_one();
     }
 
-    fn stop(&self, run_id: &str) {
+    pub(crate) fn stop(&self, run_id: &str) {
         self.held.lock().runs.iter().filter(|((id, _), _)| id == run_id).for_each(|(_, cancel)| cancel.cancel());
     }
 }
@@ -123,6 +129,16 @@ pub(crate) fn open_runs() -> sea_orm::Select<run::Entity> {
 }
 
 impl Service {
+    pub(super) fn note_backlog(&self) {
+        self.queue.note_backlog();
+        self.cluster.tell(|| Notice::Backlog);
+    }
+
+    /// How many runs this server works on.
+    pub fn runs_in_hand(&self) -> usize {
+        self.queue.held.lock().runs.len()
+    }
+
     pub async fn next_assignment(&self) -> Option<Assignment> {
         self.queue.inbox.lock().await.recv().await
     }
@@ -171,7 +187,10 @@ impl Service {
         let service = self.clone();
         tx.after_commit(move || match slot {
             Some(slot) => service.assign(Assignment { slot, run, fresh: None }),
-            None => service.queue.stop(&run.id),
+            None => {
+                service.queue.stop(&run.id);
+                service.cluster.tell(|| Notice::Cancel(run.id));
+            }
         });
         Ok(())
     }
@@ -181,17 +200,23 @@ impl Service {
         let runs = open_runs().filter(which).lock_exclusive().all(&**tx).await?;
         for run in &runs {
             if let Some(attempt) = run.attempt.as_deref().map(from_json::<Attempt>).transpose()? {
-                tx.settle(run, &attempt.charge(run.reserved, Default::default())).await?;
+                tx.settle(run.into(), &attempt.charge(run.reserved, Default::default())).await?;
             }
-            let row = ambit_entity::conversation::Entity::find_by_id(&run.conversation_id).one(&**tx).await?;
-            if let Some(asked) = row.map(Conversation::read).transpose()?.and_then(|read| read.context.consultation) {
-                self.wake_run(tx, &asked.asker_run_id).await?;
+        }
+        for runs in runs.chunks(1000) {
+            let askers = conversation::Entity::find()
+                .select_only()
+                .column(conversation::Column::AskerRunId)
+                .filter(conversation::Column::AskerRunId.is_not_null());
+            let askers = askers.filter(conversation::Column::Id.is_in(runs.iter().map(|run| &run.conversation_id)));
+            for asker_run_id in askers.into_tuple::<String>().all(&**tx).await? {
+                self.wake_run(tx, &asker_run_id).await?;
             }
         }
         let (service, ids): (_, Vec<String>) = (self.clone(), runs.into_iter().map(|run| run.id).collect());
         tx.after_commit(move || {
             service.hub.forget(&ids);
-            service.caches.conversations.clear();
+            service.library.wake(true);
             ids.iter().for_each(|id| service.queue.stop(id));
         });
         Ok(())
@@ -317,22 +342,34 @@ impl Service {
     }
 
     async fn renew_leases(&self) -> Result<()> {
-        let ids: Vec<String> = self.queue.held.lock().runs.keys().map(|(id, _)| id.clone()).collect();
-        for ids in ids.chunks(1000) {
+        let held: Vec<_> =
+            self.queue.held.lock().runs.iter().map(|(key, cancel)| (key.clone(), cancel.clone())).collect();
+        for held in held.chunks(500) {
+            // The fence counts, or a server that wakes from a pause would keep alive a lease that another holds.
+            let fences = Expr::tuple([Expr::col(run::Column::Id), Expr::col(run::Column::Fence)]);
+            let ours = run::Entity::find()
+                .select_only()
+                .column(run::Column::Id)
+                .filter(run::Column::Id.is_in(held.iter().map(|((id, _), _)| id)));
             let tx = self.store.begin().await?;
             // A row that another job has locked is being written, and is renewed next time.
-            let free = run::Entity::find().select_only().column(run::Column::Id).filter(run::Column::Id.is_in(ids));
+            let free =
+                ours.clone().filter(sea_orm::ExprTrait::in_tuples(fences, held.iter().map(|(key, _)| key.clone())));
             let free = free.lock_with_behavior(LockType::NoKeyUpdate, LockBehavior::SkipLocked).into_query();
             let renew = run::Entity::update_many()
                 .col_expr(run::Column::LeaseUntil, Expr::value(Time::now().plus_seconds(LEASE_SECONDS)));
             renew.filter(run::Column::Id.in_subquery(free)).exec(&*tx).await?;
-            let cancelled = run::Entity::find()
-                .filter(run::Column::Id.is_in(ids))
-                .filter(run::Column::CancelRequested.eq(true))
+            let states = ours
+                .columns([run::Column::Fence, run::Column::CancelRequested])
+                .into_tuple::<(String, i32, bool)>()
                 .all(&*tx)
                 .await?;
             tx.commit().await?;
-            cancelled.iter().for_each(|run| self.queue.stop(&run.id));
+            let states: HashMap<String, (i32, bool)> =
+                states.into_iter().map(|(id, fence, cancels)| (id, (fence, cancels))).collect();
+            let must_stop =
+                |(id, own): &(String, i32)| states.get(id).is_some_and(|(fence, cancels)| *cancels || fence > own);
+            held.iter().filter(|(key, _)| must_stop(key)).for_each(|(_, cancel)| cancel.cancel());
         }
         Ok(())
     }

@@ -19,10 +19,10 @@ pub struct Sight {
     pub permit: Permit<See>,
     pub conversation: Arc<Conversation>,
     /// They started it, or hold its token.
-    pub(super) is_own: bool,
+    pub(crate) is_own: bool,
     /// An approver may not.
-    pub(super) reads: bool,
-    pub(super) masks: bool,
+    pub(crate) reads: bool,
+    pub(crate) masks: bool,
 }
 
 pub struct Run {
@@ -59,7 +59,7 @@ impl Message {
 }
 
 impl Run {
-    pub(super) fn new(row: impl Into<Arc<run::Model>>, sight: Arc<Sight>) -> Self {
+    pub(crate) fn new(row: impl Into<Arc<run::Model>>, sight: Arc<Sight>) -> Self {
         Self { row: row.into(), sight, entries: OnceCell::new() }
     }
 }
@@ -105,6 +105,26 @@ impl Sight {
         )
     }
 
+    /// Each that is given must be what the conversation started with.
+    pub fn check_is_about(
+        &self,
+        agent_id: Option<&str>,
+        group_key: Option<String>,
+        record_id: Option<String>,
+    ) -> Result<()> {
+        let (Conversation { row, context }, same) = (&*self.conversation, crate::memory::group_key);
+        let own_record =
+            context.host_context.get("sfdc_record_id").and_then(|id| id.as_str()).map(|id| same(id.to_owned()));
+        let fits = agent_id.is_none_or(|id| id == row.agent_id)
+            && group_key.is_none_or(|key| Some(same(key)) == context.group_key)
+            && record_id.is_none_or(|id| Some(same(id)) == own_record);
+        FaultCode::Conflict.unless(
+            fits,
+            "conversationId",
+            "This conversation is with another agent, group key or record.",
+        )
+    }
+
     pub(super) fn check_canceller(&self) -> Result<()> {
         FaultCode::Forbidden.unless(
             self.is_own || self.permit.rights().allows(Action::Control),
@@ -134,9 +154,17 @@ impl Service {
     }
 
     /// The caller's own, or as a review everyone's.
-    pub async fn conversations(&self, permit: &Permit<See>, everyones: bool, page: &Page) -> Result<Paged<Arc<Sight>>> {
+    pub async fn conversations(
+        &self,
+        permit: &Permit<See>,
+        everyones: bool,
+        filter: &crate::desk::ConversationFilter,
+        page: &Page,
+    ) -> Result<Paged<Arc<Sight>>> {
         let (caller, agent_id) = (permit.caller(), &permit.agent().id);
-        let mut select = conversation::Entity::find().filter(conversation::Column::AgentId.eq(agent_id));
+        let mut select = conversation::Entity::find()
+            .filter(conversation::Column::AgentId.eq(agent_id))
+            .filter(filter.condition(agent_id));
         if everyones {
             FaultCode::Forbidden.unless(
                 permit.rights().allows(Action::Review),
@@ -236,7 +264,7 @@ impl Service {
             .map(|()| sight)
     }
 
-    pub(super) async fn sight(&self, caller: &Arc<Caller>, id: &str) -> Result<Arc<Sight>> {
+    pub(crate) async fn sight(&self, caller: &Arc<Caller>, id: &str) -> Result<Arc<Sight>> {
         let conversation = self.load_conversation(id).await?;
         let permit = self
             .permit::<See>(caller, &conversation.row.agent_id)
@@ -249,22 +277,23 @@ impl Service {
         Ok(Arc::new(Sight { masks: self.masks_contacts(&permit).await?, permit, conversation, is_own, reads: true }))
     }
 
-    pub(super) async fn load_conversation(&self, id: &str) -> Result<Arc<Conversation>> {
-        if let Some(known) = self.caches.conversations.get(id).filter(|_| self.store.is_exclusive()) {
-            return Ok(known);
-        }
-        let row = Box::pin(conversation::Entity::find_by_id(id).one(&self.store.db)).await?;
-        Ok(Arc::new(Conversation::read(row.ok_or_else(|| Error::missing("conversation"))?)?))
+    pub(crate) async fn load_conversation(&self, id: &str) -> Result<Arc<Conversation>> {
+        let load = || async { Ok(Arc::new(Conversation::read(self.stored_conversation(id).await?)?)) };
+        self.caches.conversations.get(&self.store, &id.to_owned(), load).await
     }
 
-    pub(super) async fn run_row(&self, id: &str) -> Result<Arc<run::Model>> {
+    pub(crate) async fn stored_conversation(&self, id: &str) -> Result<conversation::Model> {
+        conversation::Entity::find_by_id(id).one(&self.store.db).await?.ok_or_else(|| Error::missing("conversation"))
+    }
+
+    pub(crate) async fn run_row(&self, id: &str) -> Result<Arc<run::Model>> {
         match self.hub.live(id) {
             Some(live) => Ok(live.state.lock().run.clone()),
             None => Box::pin(self.stored_run(id)).await.map(Arc::new),
         }
     }
 
-    pub(super) async fn stored_run(&self, id: &str) -> Result<run::Model> {
+    pub(crate) async fn stored_run(&self, id: &str) -> Result<run::Model> {
         run::Entity::find_by_id(id).one(&self.store.db).await?.ok_or_else(|| Error::missing("run"))
     }
 

@@ -9,7 +9,7 @@ use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder};
 use super::{Conversation, Entry};
 use crate::access::{Chat, Edit, Permit};
 use crate::document::{Document, Tool};
-use crate::knowledge::Hit;
+
 use crate::people::Organization;
 use crate::{Error, FaultCode, Result, Service, from_json};
 
@@ -21,19 +21,20 @@ pub struct Standing {
     /// The revision that the run was accepted under.
     pub document: Arc<Document>,
     /// The one that is deployed now. A test has none.
-    pub deployed: Option<Arc<Document>>,
+    pub(crate) deployed: Option<Arc<crate::versions::Version>>,
     pub organization: Arc<Organization>,
 }
 
 impl Standing {
-    pub(super) async fn of(service: &Service, run: &run::Model, conversation: &Arc<Conversation>) -> Result<Self> {
+    pub(crate) async fn of(service: &Service, run: &run::Model, conversation: &Arc<Conversation>) -> Result<Self> {
+        service.store.catch_up().await?;
         let caller = service.resolve(&from_json(&run.principal)?).await.map_err(|error| match error {
             Error::Unauthenticated => FaultCode::Forbidden.because("The caller's credential is no longer valid."),
             other => other,
         })?;
         let permit = service.permit::<Chat>(&caller, &run.agent_id).await?;
         let deployed = match (&conversation.context.version_id, &permit.agent().deployed_version_id) {
-            (None, Some(id)) => Some(service.load_version(id).await?.document.clone()),
+            (None, Some(id)) => Some(service.load_version(id).await?),
             _ => permit.to::<Edit>().map(|_| None)?,
         };
         Ok(Self {
@@ -48,7 +49,11 @@ impl Standing {
     }
 
     pub fn documents(&self) -> Vec<&Document> {
-        [&self.document].into_iter().chain(&self.deployed).map(AsRef::as_ref).collect()
+        [&self.document]
+            .into_iter()
+            .chain(self.deployed.iter().map(|version| &version.document))
+            .map(AsRef::as_ref)
+            .collect()
     }
 
     /// Whether the run's revision, the deployed one and the organization all allow the tool.
@@ -71,18 +76,9 @@ impl Standing {
             .map_err(|problem| problem.message))
     }
 
-    /// Searches the files that both the run's revision and the deployed one have.
-    pub async fn search_knowledge(&self, query: &str, limit: usize) -> Result<Vec<Hit>> {
-        let files = self.service.files_at(&self.run.version_id, self.run.revision, &self.document).await?;
-        let files = match self.deployed.as_ref().filter(|deployed| !Arc::ptr_eq(deployed, &self.document)) {
-            Some(deployed) => files
-                .iter()
-                .filter(|file| deployed.files.iter().any(|named| named.id == file.id && named.searchable))
-                .cloned()
-                .collect(),
-            None => files,
-        };
-        self.service.search_files(&self.organization.id, &files, query, limit)
+    /// Whether a person is talking, who is signed in.
+    pub fn has_person(&self) -> bool {
+        self.permit.caller().person().is_some()
     }
 
     /// The entries of the runs from `position` up to this one, each with its position and sequence number.

@@ -35,6 +35,7 @@ patchable! {
         /// The most that any agent may do through it.
         ceiling: Grant,
         /// The Flows and Apex actions that agents may run, each as `flow/NAME` or `apex/NAME`.
+        /// `event/Ambit_Result__e` lets late results be published.
         actions: String,
     }
 }
@@ -107,8 +108,9 @@ impl AccountSettings {
             );
         }
         for (at, action) in self.actions.iter().enumerate() {
-            let is_named = matches!(action.split_once('/'), Some(("flow" | "apex", name)) if is_api_name(name));
-            faults.require(is_named, &format!("actions.{at}"), "Write `flow/NAME` or `apex/NAME`.");
+            let is_named =
+                matches!(action.split_once('/'), Some(("flow" | "apex" | "event", name)) if is_api_name(name));
+            faults.require(is_named, &format!("actions.{at}"), "Write `flow/NAME`, `apex/NAME` or `event/NAME`.");
         }
     }
 }

@@ -16,9 +16,10 @@ use crate::{FaultCode, Result, Service};
 
 type OrgResult<T> = std::result::Result<T, OrgError>;
 
+#[derive(Clone)]
 pub struct Connector {
-    pub(super) org: Arc<Org>,
-    pub(super) policy: Policy,
+    pub(crate) org: Arc<Org>,
+    pub(crate) policy: Policy,
     pub(crate) account: Arc<Account>,
     /// Empty where the connection acts as one user for everyone.
     pub(crate) user_id: String,
@@ -37,8 +38,8 @@ impl Connector {
         self.org.check(&self.policy, soql).await
     }
 
-    pub async fn query(&self, soql: &str, most_rows: usize) -> OrgResult<Rows> {
-        self.org.query(&self.check(soql).await?, most_rows).await
+    pub async fn query(&self, checked: &Checked, most_rows: usize) -> OrgResult<Rows> {
+        self.org.query(checked, most_rows).await
     }
 
     pub async fn search(&self, term: &str, object: &str, fields: &[String]) -> OrgResult<Rows> {

@@ -172,7 +172,7 @@ impl Service {
             .await?
             .commit_as(permit, "dataset.preview", &version.row.id, json!({ "source": dataset.source }))
             .await?;
-        let rows = connector.query(&dataset.source, PREVIEW_ROWS).await?;
+        let rows = connector.query(&connector.check(&dataset.source).await?, PREVIEW_ROWS).await?;
         Ok(RecordTable { text: rows.table(usize::MAX), total: rows.total, records: rows.records })
     }
 
@@ -254,7 +254,15 @@ impl Service {
         problems
     }
 
-    async fn editor_connector(
+    /// For a builder who has no agent yet.
+    pub(crate) fn under_ceiling(&self, caller: &Caller, account: Arc<Account>) -> Result<Connector> {
+        let (environment, person) = (&caller.environment, caller.person().map(AsRef::as_ref));
+        let occasion = Occasion { environment, person, is_visitor: false, bindings: Default::default() };
+        let connector = self.connect(&[Integration { environment: environment.clone(), account }], &[], occasion)?;
+        Ok(Connector { policy: connector.policy.ceiling_only(), ..connector })
+    }
+
+    pub(crate) async fn editor_connector(
         &self,
         permit: &Permit<Edit>,
         document: &Document,

@@ -39,17 +39,22 @@ pub struct Undone {
     pub reason: Option<String>,
 }
 
+impl From<Verb> for Permission {
+    fn from(verb: Verb) -> Self {
+        match verb {
+            Verb::Read => Self::Read,
+            Verb::Create => Self::Create,
+            Verb::Update => Self::Update,
+            Verb::Delete => Self::Delete,
+        }
+    }
+}
+
 impl From<&RecordEdit> for RecordChange {
     fn from(edit: &RecordEdit) -> Self {
-        let verb = match edit.verb {
-            Verb::Read => Permission::Read,
-            Verb::Create => Permission::Create,
-            Verb::Update => Permission::Update,
-            Verb::Delete => Permission::Delete,
-        };
         Self {
             object: edit.object.clone(),
-            verb,
+            verb: edit.verb.into(),
             record_id: edit.id.clone(),
             before: edit.before.clone().into(),
             after: edit.after.clone().into(),
@@ -85,6 +90,14 @@ impl Service {
         let run = self.run(caller, run_id).await?;
         let permit: Permit<Edit> = run.sight.permit.to()?;
         FaultCode::Conflict.unless(!run.row.open, "id", "The run has not ended. Cancel it first.")?;
+        // Asking for an undo is the verdict, whether or not it works.
+        let tx = self.store.begin().await?;
+        for (_, entry) in self.entries(&run).await? {
+            if let crate::runs::Entry::ToolStarted { call, acts: true } = &**entry {
+                tx.take_back_autonomy(&run.row.agent_id, Some(&call.tool)).await?;
+            }
+        }
+        tx.commit().await?;
         let (mut results, mut restored) = (Vec::new(), std::collections::HashSet::new());
         for row in self.journal_of(run_id).await?.into_iter().rev() {
             let account = account::Entity::find_by_id(&row.account_id).one(&self.store.db).await?;
@@ -123,6 +136,12 @@ impl Service {
         let tx = self.store.begin().await?;
         let row = tx.lock(journal::Entity::find_by_id(&row.id), "run").await?;
         let undone: Vec<usize> = from_json::<Vec<usize>>(&row.undone)?.into_iter().chain([at]).collect();
+        let mark = ambit_entity::run::ActiveModel { undone: sea_orm::Set(true), ..Default::default() };
+        ambit_entity::run::Entity::update_many()
+            .set(mark)
+            .filter(ambit_entity::run::Column::Id.eq(&row.run_id))
+            .exec(&*tx)
+            .await?;
         tx.save(journal::Model { undone: to_json(&undone)?, ..row.clone() }).await?;
         tx.commit_as(
             permit,

@@ -1,6 +1,7 @@
 //! Connections to Salesforce orgs, and an agent's way through them.
 
 mod accounts;
+mod callback;
 mod connector;
 mod editors;
 mod integrations;
@@ -9,6 +10,7 @@ mod sign_in;
 mod tokens;
 
 pub use accounts::{Account, AccountInput, AccountPatch, AccountSettings};
+pub(crate) use callback::callback_id;
 pub use connector::Connector;
 pub use editors::{Finding, RecordTable, SalesforceField, SalesforceObject, SoqlRefusal, Verdict};
 pub use integrations::Integration;

@@ -45,9 +45,7 @@ fn signer(caller: &Arc<Caller>, account: &account::Model) -> Result<String> {
 impl Service {
     /// Where the org sends people back to. It goes into the External Client App.
     pub fn callback_url(&self) -> Url {
-        let mut url = self.settings.public_url.clone();
-        url.set_path(&format!("{}/oauth/salesforce/callback", url.path().trim_end_matches('/')));
-        url
+        self.address_of("/oauth/salesforce/callback")
     }
 
     pub fn authorize_url(&self, member: &Member<Viewer>, account: &Account) -> Result<String> {
@@ -62,7 +60,7 @@ impl Service {
     /// Gives the connection's label.
     pub async fn finish_sign_in(&self, state: &str, code: String) -> Result<String> {
         let state =
-            self.vault.unseal::<State>(STATE_PURPOSE, state).ok().filter(|state| Time::now() < state.expires_at);
+            self.vault.unseal_token::<State>(STATE_PURPOSE, state).ok().filter(|state| Time::now() < state.expires_at);
         let state = state.ok_or_else(|| FaultCode::Invalid.because("This sign-in has expired. Start it again."))?;
         let member = Member::<Viewer>::of(&self.resolve(&state.source).await?)?;
         let account = self.account(&member, &state.account_id).await?;

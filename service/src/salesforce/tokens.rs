@@ -92,6 +92,14 @@ impl Service {
         ))
     }
 
+    pub(crate) async fn try_connection(&self, account: &account::Model) -> std::result::Result<String, String> {
+        if account.per_person {
+            return Ok("not tried, since each person signs in".into());
+        }
+        let objects = self.org(account, None).objects().await.map_err(|error| error.to_string())?;
+        Ok(format!("the org has {} objects", objects.len()))
+    }
+
     /// Gives the org's Id, where the flow needs no person.
     pub(super) async fn try_credentials(&self, account: &account::Model, field: &str) -> Result<Option<String>> {
         if account.flow == OAuthFlow::WebServer || account.per_person {

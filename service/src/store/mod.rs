@@ -1,5 +1,7 @@
 //! The database: a pool for reading, and the one write path.
 
+mod copy;
+mod counters;
 mod group;
 
 use std::sync::Arc;
@@ -7,17 +9,20 @@ use std::time::Duration;
 
 use ambit_migration::{Migrator, MigratorTrait};
 use anyhow::Context;
+pub use copy::Progress;
+pub(crate) use counters::Counter;
 use group::{Hook, Turn, Writer};
 use sea_orm::sea_query::LockType;
 use sea_orm::sqlx::sqlite::{SqliteJournalMode, SqliteSynchronous};
 use sea_orm::{
-    ActiveModelTrait, ConnectOptions, Database, DatabaseConnection, DatabaseTransaction, DbErr, EntityTrait,
-    IntoActiveModel, QuerySelect, Select, TransactionTrait,
+    ActiveModelTrait, ConnectOptions, ConnectionTrait, Database, DatabaseConnection, DatabaseTransaction, DbErr,
+    EntityTrait, IntoActiveModel, QuerySelect, Select, TransactionTrait,
 };
 use tokio::sync::watch;
 
-use crate::{Error, Result, Settings};
+use crate::{Error, Result};
 
+const MIGRATION_LOCK: i64 = 0x61_6d_62_69_74;
 const SQLITE_READERS: u32 = 4;
 const POSTGRES_CONNECTIONS: u32 = 16;
 
@@ -26,6 +31,8 @@ pub(crate) struct Store {
     writes: Writes,
     /// Rises after each commit that may change who can do what.
     pub epoch: Arc<watch::Sender<u64>>,
+    /// Rises after each commit that changes a file's status or its vectors.
+    pub library: Arc<watch::Sender<u64>>,
 }
 
 enum Writes {
@@ -41,6 +48,7 @@ enum Writes {
 pub(crate) struct Tx {
     hold: Hold,
     hooks: Vec<Hook>,
+    raises: Vec<(Counter, Arc<watch::Sender<u64>>)>,
 }
 
 enum Hold {
@@ -49,16 +57,26 @@ enum Hold {
 }
 
 impl Store {
-    pub async fn open(settings: &Settings) -> anyhow::Result<Self> {
-        let (writes, db) = match &settings.database_url {
+    pub async fn open(database_url: Option<&str>, data_dir: &std::path::Path) -> anyhow::Result<Self> {
+        let (writes, db) = match database_url {
             Some(url) => {
-                let pool = || connect(ConnectOptions::new(url).max_connections(POSTGRES_CONNECTIONS).to_owned());
-                let writer = pool().await.context("cannot reach the database of `database_url`")?;
-                Migrator::up(&writer, None).await.context("cannot migrate the database")?;
-                (Writes::Pooled(writer), pool().await?)
+                let pool = |connections| {
+                    let mut options = ConnectOptions::new(url);
+                    // A server that is paused in a transaction must not keep its locks from the others.
+                    options.max_connections(connections).map_sqlx_postgres_opts(|options| {
+                        options.options([("idle_in_transaction_session_timeout", "8s")])
+                    });
+                    connect(options)
+                };
+                // Servers that start together take turns. The lock goes with its connection.
+                let alone = pool(1).await.context("cannot reach the database of `database_url`")?;
+                alone.execute_unprepared(&format!("SELECT pg_advisory_lock({MIGRATION_LOCK})")).await?;
+                Migrator::up(&alone, None).await.context("cannot migrate the database")?;
+                alone.close().await?;
+                (Writes::Pooled(pool(POSTGRES_CONNECTIONS).await?), pool(POSTGRES_CONNECTIONS).await?)
             }
             None => {
-                let path = settings.data_dir.join("ambit.db");
+                let path = data_dir.join("ambit.db");
                 let sqlite = |connections| {
                     let path = path.clone();
                     let mut options = ConnectOptions::new("sqlite://ambit.db");
@@ -76,7 +94,7 @@ impl Store {
                 (Writes::Grouped(Writer::new(sqlite(1), writer)), connect(sqlite(SQLITE_READERS)).await?)
             }
         };
-        Ok(Self { db, writes, epoch: Arc::new(watch::Sender::new(0)) })
+        Ok(Self { db, writes, epoch: Arc::default(), library: Arc::default() })
     }
 
     /// Whether this is the database's only server, which therefore sees every change as it is made.
@@ -89,13 +107,13 @@ impl Store {
             Writes::Grouped(writer) => Hold::Turn(writer.turn().await?),
             Writes::Pooled(pool) => Hold::Own(pool.begin().await?),
         };
-        Ok(Tx { hold, hooks: Vec::new() })
+        Ok(Tx { hold, hooks: Vec::new(), raises: Vec::new() })
     }
 
     /// Starts a job after whose commit cached rights are void.
     pub async fn begin_change(&self) -> Result<Tx> {
-        let (mut tx, epoch) = (self.begin().await?, self.epoch.clone());
-        tx.after_commit(move || epoch.send_modify(|epoch| *epoch += 1));
+        let mut tx = self.begin().await?;
+        self.raise(&mut tx, Counter::Rights);
         Ok(tx)
     }
 }
@@ -114,6 +132,19 @@ impl Tx {
         Ok(())
     }
 
+    /// Adds the row, unless one with its key is there.
+    pub async fn insert_once<A: ActiveModelTrait + Send>(
+        &self,
+        rows: impl IntoIterator<Item = impl IntoActiveModel<A>>,
+    ) -> Result<()>
+    where
+        <A::Entity as EntityTrait>::Model: IntoActiveModel<A>,
+    {
+        let insert =
+            A::Entity::insert_many(rows.into_iter().map(IntoActiveModel::into_active_model).collect::<Vec<A>>());
+        Ok(insert.on_conflict_do_nothing().exec_without_returning(&**self).await.map(drop)?)
+    }
+
     /// Writes every column of a row that this job has locked.
     pub async fn save<A: ActiveModelTrait + Send>(&self, row: impl IntoActiveModel<A>) -> Result<()>
     where
@@ -130,7 +161,15 @@ impl Tx {
     }
 
     pub async fn commit(self) -> Result<()> {
-        let Self { hold, hooks } = self;
+        let Self { hold, mut hooks, raises } = self;
+        for (counter, seen) in raises {
+            // Last of all, since every other such job waits for this row.
+            let shared = match &hold {
+                Hold::Turn(_) => None,
+                Hold::Own(transaction) => Some(Box::pin(counter.raise(transaction)).await?),
+            };
+            hooks.insert(0, Box::new(move || counters::see(&seen, shared)));
+        }
         match hold {
             Hold::Turn(turn) => turn.finish(hooks).await,
             Hold::Own(transaction) => {

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Version;
 use super::edit::Locked;
-use crate::access::{Admin, Edit, Inspect, Member, Permit, See};
+use crate::access::{Admin, Caller, Edit, Inspect, Member, Permit, See};
 use crate::agents::touch;
 use crate::store::Tx;
 use crate::{FaultCode, Page, Paged, Result, Service};
@@ -37,8 +37,9 @@ impl Service {
             );
             return Err(FaultCode::Conflict.at("acknowledgeExample", message));
         }
+        self.check_tested(&tx, &agent, &row).await?;
         let detail = json!({"number": row.number, "revision": row.revision, "withExample": example.is_some()});
-        make_live(&tx, permit, agent, row).await?;
+        make_live(&tx, permit.caller(), agent, row).await?;
         tx.commit_as(permit, "version.deploy", id, detail).await?;
         self.load_version(id).await
     }
@@ -54,7 +55,7 @@ impl Service {
         let row = archived.order_by_desc(version::Column::Deployment).one(&*tx).await?;
         let row = row.ok_or_else(|| FaultCode::Conflict.because("There is no archived version to go back to."))?;
         let (id, detail) = (row.id.clone(), json!({"number": row.number, "revision": row.revision}));
-        make_live(&tx, permit, agent, row).await?;
+        make_live(&tx, permit.caller(), agent, row).await?;
         tx.commit_as(permit, "version.roll_back", &id, detail).await?;
         self.permit(permit.caller(), &permit.agent().id).await
     }
@@ -96,14 +97,16 @@ impl Service {
     }
 }
 
-async fn make_live(tx: &Tx, permit: &Permit<Edit>, agent: agent::Model, row: version::Model) -> Result<()> {
+pub(crate) async fn make_live(tx: &Tx, caller: &Caller, agent: agent::Model, row: version::Model) -> Result<()> {
+    // What was earned is evidence about the version that earned it.
+    tx.take_back_autonomy(&agent.id, None).await?;
     let archive =
         version::Entity::update_many().col_expr(version::Column::Status, Expr::value(VersionStatus::Archived));
     let archive = archive
         .filter(version::Column::AgentId.eq(&agent.id))
         .filter(version::Column::Status.eq(VersionStatus::Deployed));
     let last = archive.exec_with_returning(&**tx).await?.pop().and_then(|old| old.deployment);
-    let (deployment, deployed_by) = (Some(last.unwrap_or(0) + 1), permit.caller().identity().map(str::to_owned));
+    let (deployment, deployed_by) = (Some(last.unwrap_or(0) + 1), caller.identity().map(str::to_owned));
     let status = if agent.status == AgentStatus::Draft { AgentStatus::Active } else { agent.status };
     touch(tx, agent::Model { status, deployed_version_id: Some(row.id.clone()), ..agent }).await?;
     tx.save(version::Model {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ambit_entity::{Time, VersionStatus, agent, revision, version};
+use ambit_entity::{Time, VersionStatus, agent, revision, secret, version};
 use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder};
 use serde_json::json;
 
@@ -11,6 +11,7 @@ use crate::access::{Caller, Edit, Permit};
 use crate::agents::touch;
 use crate::document::{Document, Tool, VersionPatch};
 use crate::error::Faults;
+use crate::knowledge::Held;
 use crate::store::Tx;
 use crate::{FaultCode, Result, Service, new_id, to_json};
 
@@ -44,10 +45,12 @@ impl Tx {
         author: &Caller,
         agent: &mut agent::Model,
         document: &Document,
+        files: &[Held],
     ) -> Result<String> {
         agent.last_version_number += 1;
         agent.latest_version_id = new_id("ver");
-        let row = version::Model {
+        let mut row = version::Model {
+            files_hash: 0,
             id: agent.latest_version_id.clone(),
             agent_id: agent.id.clone(),
             number: agent.last_version_number,
@@ -60,6 +63,7 @@ impl Tx {
             created_at: Time::now(),
         };
         self.add_revision(author, &row, document).await?;
+        self.hold(&mut row, 1, files).await?;
         self.insert(row).await?;
         Ok(agent.latest_version_id.clone())
     }
@@ -81,7 +85,8 @@ impl Service {
         expected_revision: Option<i32>,
     ) -> Result<Arc<Version>> {
         let Locked { tx, mut agent, row, document } = self.lock_version(permit, from_id, expected_revision).await?;
-        let id = tx.add_version(permit.caller(), &mut agent, &document).await?;
+        let files = Held::at(&*tx, from_id, row.revision).await?;
+        let id = tx.add_version(permit.caller(), &mut agent, &document, &files).await?;
         let detail = json!({"number": agent.last_version_number, "fromId": from_id, "fromRevision": row.revision});
         touch(&tx, agent).await?;
         tx.commit_as(permit, "version.create", &id, detail).await?;
@@ -120,9 +125,11 @@ impl Service {
         if version.row.agent_id == permit.agent().id {
             self.check_deletable(permit, &version).await?;
         }
-        let Locked { mut tx, mut agent, row, .. } = self.lock_version(permit, id, expected_revision).await?;
+        let Locked { mut tx, mut agent, mut row, .. } = self.lock_version(permit, id, expected_revision).await?;
         agent.latest_version_id = latest_without(&*tx, &row).await?;
-        self.release_unused_files(&mut tx, &row, &Document::default()).await?;
+        let files = tx.let_go(&mut row, None).await?;
+        self.release_files(&mut tx, files).await?;
+        release_secrets(&tx, &row, &Document::default()).await?;
         version::Entity::delete_by_id(id).exec(&*tx).await?;
         touch(&tx, agent).await?;
         tx.commit_as(permit, "version.delete", id, json!({ "number": row.number })).await
@@ -145,7 +152,8 @@ impl Service {
             "An archived version cannot change. Start a new version from it.",
         )?;
         if status == VersionStatus::Deployed {
-            let allows = self.organization(&permit.agent().organization_id).await?.settings.allow_live_edits;
+            let rules = &self.organization(&permit.agent().organization_id).await?.settings;
+            let allows = rules.allow_live_edits && rules.deploy_needs == crate::evaluations::DeployNeeds::Nothing;
             FaultCode::Forbidden.unless(
                 allows,
                 "live",
@@ -192,7 +200,7 @@ impl Service {
         mut document: Document,
         mut faults: Faults,
     ) -> Result<Arc<Version>> {
-        let Locked { mut tx, agent, row, document: before } = locked;
+        let Locked { tx, agent, row, document: before } = locked;
         document.turn_on_tools(&before);
         document.check(&self.limits, &mut faults);
         faults.finish()?;
@@ -200,8 +208,8 @@ impl Service {
         let row = version::Model { revision: row.revision + 1, submitted_by: None, ..row };
         tx.add_revision(permit.caller(), &row, &document).await?;
         tx.save(row.clone()).await?;
-        if before.files.iter().any(|old| document.files.iter().all(|new| new.id != old.id)) {
-            self.release_unused_files(&mut tx, &row, &document).await?;
+        if before.secrets != document.secrets {
+            release_secrets(&tx, &row, &document).await?;
         }
         touch(&tx, agent).await?;
         let mut fields: Vec<String> = differences(&*before, &document)?
@@ -211,21 +219,29 @@ impl Service {
         fields.dedup();
         let detail = json!({"revision": row.revision, "live": row.status == VersionStatus::Deployed, "fields": fields});
         tx.commit_as(permit, "version.update", &row.id, detail).await?;
+        if document.has(Tool::Code) && (document.python_packages != before.python_packages || !before.has(Tool::Code)) {
+            let (service, packages) = (self.clone(), document.python_packages.clone());
+            tokio::spawn(async move { service.sandbox.install(&packages).await });
+        }
         Ok(Arc::new(Version { row, document: Arc::new(document) }))
     }
+}
 
-    /// Erases the agent's files that neither `document` nor any other version names.
-    async fn release_unused_files(&self, tx: &mut Tx, version: &version::Model, document: &Document) -> Result<()> {
-        let mut kept: Vec<String> = document.files.iter().map(|file| file.id.clone()).collect();
-        let others = version::Entity::find()
-            .filter(version::Column::AgentId.eq(&version.agent_id))
-            .filter(version::Column::Id.ne(&version.id));
-        for other in others.all(&**tx).await? {
-            let stored = tx.lock(revision::Entity::find_by_id((other.id, other.revision)), "revision").await?;
-            kept.extend(crate::from_json::<Document>(&stored.document)?.files.into_iter().map(|file| file.id));
-        }
-        self.release_files(tx, &version.agent_id, &kept).await
+/// Erases the agent's secrets that neither `document` nor any other version names.
+async fn release_secrets(tx: &Tx, version: &version::Model, document: &Document) -> Result<()> {
+    let mut kept = document.secrets.clone();
+    let others = version::Entity::find()
+        .filter(version::Column::AgentId.eq(&version.agent_id))
+        .filter(version::Column::Id.ne(&version.id));
+    for other in others.all(&**tx).await? {
+        let stored = tx.lock(revision::Entity::find_by_id((other.id, other.revision)), "revision").await?;
+        kept.extend(crate::from_json::<Document>(&stored.document)?.secrets);
     }
+    let kept: std::collections::HashSet<String> = kept.into_iter().map(|secret| secret.id).collect();
+    let own = secret::Entity::delete_many()
+        .filter(secret::Column::AgentId.eq(&version.agent_id))
+        .filter(secret::Column::ConversationId.is_null());
+    Ok(own.filter(secret::Column::Id.is_not_in(kept)).exec(&**tx).await.map(drop)?)
 }
 
 /// The version that would be the agent's latest if this one were deleted.

@@ -9,9 +9,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ambit_entity::{Time, revision, version};
+pub(crate) use deploy::make_live;
 pub use diff::Change;
 pub(crate) use diff::differences;
 pub use edit::Guard;
+pub(crate) use edit::Locked;
 pub use problems::{Problem, ProblemCode};
 use sea_orm::sea_query::{Expr, ExprTrait};
 use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect, QueryTrait};
@@ -36,7 +38,7 @@ pub struct Revision {
 impl Version {
     /// Whether the two would behave differently.
     pub fn differs_from(&self, other: &Self) -> bool {
-        self.document != other.document
+        self.document != other.document || self.row.files_hash != other.row.files_hash
     }
 }
 
@@ -91,9 +93,13 @@ impl Service {
         let mut documents = Vec::new();
         for (id, number) in ends {
             let (permit, version) = self.version::<Inspect>(caller, id).await?;
-            let document =
-                self.shown(&permit, self.document(id, number.unwrap_or(version.row.revision)).await?).await?;
-            documents.push(serde_json::to_value(&*document)?);
+            let number = number.unwrap_or(version.row.revision);
+            let mut document = serde_json::to_value(&*self.shown(&permit, self.document(id, number).await?).await?)?;
+            let held = crate::knowledge::Held::at(&self.store.db, id, number).await?.into_iter();
+            document["files"] = held
+                .map(|held| (held.name, serde_json::json!({"id": held.file_id, "searchable": held.searchable})))
+                .collect();
+            documents.push(document);
         }
         differences(&documents[0], &documents[1])
     }

@@ -36,7 +36,7 @@ choices! {
         UnknownVariable,
         /// A template's invented facts are still here.
         ExampleContent,
-        /// A file is gone, or could not be made searchable.
+        /// A file could not be made searchable.
         FileUnusable,
         /// An advisor or a screening agent is not shared with this agent, or does not exist.
         AdvisorNotShared,
@@ -54,6 +54,12 @@ choices! {
         MissingSecret,
         /// Memory will not work as it is set.
         MemoryLimited,
+        /// This server cannot run a tool, so the model is not offered it.
+        ToolUnavailable,
+        /// An MCP server has changed a tool since an editor accepted it.
+        ToolHeld,
+        /// Passages cannot be embedded, so searches go by keyword.
+        EmbeddingsUnavailable,
     }
 }
 
@@ -81,18 +87,25 @@ impl Service {
             .problems_in(permit.agent(), &version.document, &self.integrations_of(&permit.agent().id).await?)
             .await?;
         let files = self.files_of(version).await?;
-        for (at, named) in version.document.files.iter().enumerate() {
-            let reason = match files.iter().find(|file| file.id == named.id) {
-                Some(file) if matches!(file.status, KnowledgeStatus::Error | KnowledgeStatus::NotSearchable) => {
-                    file.reason.as_deref()
-                }
-                Some(_) => None,
-                None => Some("It has been erased."),
-            };
-            problems.extend(reason.map(|reason| {
-                ProblemCode::FileUnusable.at(&format!("knowledgeFiles.{at}"), format!("{}: {reason}", named.name))
-            }));
+        for (at, file) in files
+            .iter()
+            .enumerate()
+            .filter(|(_, file)| matches!(file.status, KnowledgeStatus::Error | KnowledgeStatus::NotSearchable))
+        {
+            let reason = file.reason.as_deref().unwrap_or_default();
+            problems.push(
+                ProblemCode::FileUnusable.at(&format!("knowledgeFiles.{at}"), format!("{}: {reason}", file.name)),
+            );
         }
+        if files.iter().any(|file| file.searchable) && !version.document.has(Tool::KnowledgeBase) {
+            problems.push(ProblemCode::ToolOff.at("knowledgeFiles", "These need the Knowledge Base tool."));
+        }
+        let failure = self
+            .embedding_failure(&permit.agent().organization_id)
+            .filter(|_| files.iter().any(|file| file.embedded < file.passages));
+        problems.extend(failure.map(|why| {
+            ProblemCode::EmbeddingsUnavailable.at("knowledgeFiles", format!("Searches go by keyword. {why}"))
+        }));
         Ok(problems)
     }
 
@@ -105,6 +118,7 @@ impl Service {
         let organization = self.organization(&agent.organization_id).await?;
         let mut problems = of_content(document);
         problems.extend(of_salesforce(document, integrations));
+        problems.extend(self.outside_problems(agent, document).await?);
         for tool in document.tools.iter().filter(|tool| organization.settings.disabled_tools.contains(tool)) {
             problems.push(
                 ProblemCode::ToolOff.at("tools", format!("The organization has turned off {}.", tool.info().label)),
@@ -207,11 +221,8 @@ fn of_content(document: &Document) -> Vec<Problem> {
     );
     let has_data = document.has(Tool::SalesforceData) || document.has(Tool::SalesforceSystem);
     let unused = [
-        (
-            "knowledgeFiles",
-            document.files.iter().any(|file| file.searchable) && !document.has(Tool::KnowledgeBase),
-            Tool::KnowledgeBase,
-        ),
+        ("pythonPackages", !document.python_packages.is_empty() && !document.has(Tool::Code), Tool::Code),
+        ("leadsToSalesforce", document.leads_to_salesforce && !has_data, Tool::SalesforceData),
         (
             "advisors",
             document.advisors.iter().any(|advisor| advisor.enabled) && !document.has(Tool::ConsultAgent),
