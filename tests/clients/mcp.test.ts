@@ -109,7 +109,7 @@ test('an MCP client', { timeout: 180_000 }, async (t) => {
     ]) {
       const { text, isError } = await use(client, 'salesforce_query', { soql });
       assert.ok(isError, `${soql} gave ${text}`);
-      assert.match(text, /grants/);
+      assert.match(text, /grants|no child relationship named Contacts that this agent may read/);
     }
     const { text, isError } = await use(client, 'salesforce_create', { object: 'Account', records: [{ Name: 'New' }] });
     assert.ok(isError, text);

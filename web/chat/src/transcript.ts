@@ -25,14 +25,19 @@ const STEP_WORDS: [RegExp, keyof Words][] = [
   [/^image_read/, 'looking'],
   [/^memory_/, 'remembering'],
   [/^code_/, 'calculating'],
-  [/^(file|draft|document|spreadsheet|slides|chart)_(create|write|update)/, 'writing'],
+  [/^(file|draft)_create/, 'writing'],
   [/^web_/, 'browsing'],
 ];
 
+/** The agent's own bookkeeping, and tools whose result has a place of its own on the page. */
+const UNSHOWN_STEPS = /^(reply_withhold|heartbeat_wait|task_record|task_hand_over|lead_save|secret_ask|draft_read)$/;
+/** An editor named these, for the people whom the agent serves. */
+const NAMED_STEPS = /^(?:action|http|mcp|flow|apex)_(.+)/;
+
 function stepName(tool: string): string {
   const key = STEP_WORDS.find(([pattern]) => pattern.test(tool))?.[1];
-  const words = tool.replace(/^action_/, '').replaceAll('_', ' ');
-  return key ? t(key) : words.charAt(0).toUpperCase() + words.slice(1);
+  const words = NAMED_STEPS.exec(tool)?.[1].replaceAll('_', ' ');
+  return words ? words.charAt(0).toUpperCase() + words.slice(1) : t(key ?? 'working').replace('…', '');
 }
 
 export function bubble(kind: 'person' | 'agent' | 'teammate', author: string, content: Node | string) {
@@ -152,6 +157,7 @@ export class Transcript {
 
   private step(runId: string, { id, tool }: { id: string; tool: string }, outcome: string | null | undefined) {
     const key = `${runId} ${id}`;
+    if (UNSHOWN_STEPS.test(tool) && outcome !== 'WAITING' && !this.steps.has(key)) return;
     const item = this.steps.get(key) ?? h('li');
     if (!item.parentNode) {
       this.steps.set(key, item);

@@ -27,6 +27,37 @@ export type Ability = {
   reason?: Maybe<Scalars['String']['output']>;
 };
 
+export type AccessFilter = {
+  recordId?: InputMaybe<Scalars['String']['input']>;
+  agentId?: InputMaybe<Scalars['ID']['input']>;
+  since?: InputMaybe<Scalars['DateTime']['input']>;
+  asOf?: InputMaybe<Scalars['DateTime']['input']>;
+};
+
+export type AccessRecord = {
+  id: Scalars['String']['output'];
+  createdAt: Scalars['DateTime']['output'];
+  agentId: Scalars['String']['output'];
+  runId: Scalars['String']['output'];
+  requesterId: Scalars['String']['output'];
+  approverId?: Maybe<Scalars['String']['output']>;
+  versionId: Scalars['String']['output'];
+  revision: Scalars['Int']['output'];
+  accountId: Scalars['String']['output'];
+  ceiling: Array<Grant>;
+  tool: Scalars['String']['output'];
+  outcome: ToolOutcome;
+  test: Scalars['Boolean']['output'];
+  uses: Array<ObjectUse>;
+  changedFields: Array<Scalars['String']['output']>;
+  recordIds: Array<Scalars['String']['output']>;
+};
+
+export type AccessRecordConnection = {
+  nodes: Array<AccessRecord>;
+  pageInfo: PageInfo;
+};
+
 export type AccountPatch = {
   label?: InputMaybe<Scalars['String']['input']>;
   allowSystem?: InputMaybe<Scalars['Boolean']['input']>;
@@ -101,11 +132,14 @@ export type Agent = {
   shareKeys?: Maybe<ShareKeyConnection>;
   previewLinks?: Maybe<PreviewLinkConnection>;
   publicKey?: Maybe<Scalars['String']['output']>;
+  chatUrl?: Maybe<Scalars['String']['output']>;
+  trust?: Maybe<Trust>;
+  performance?: Maybe<Array<VersionPerformance>>;
+  earnedAutonomy?: Maybe<Array<EarnedAutonomy>>;
   visitorRules?: Maybe<VisitorRules>;
   viewerCan: AgentAbilities;
   createdAt: Scalars['DateTime']['output'];
   updatedAt: Scalars['DateTime']['output'];
-  chatUrl?: Maybe<Scalars['String']['output']>;
 };
 
 
@@ -117,6 +151,7 @@ export type AgentVersionsArgs = {
 
 export type AgentConversationsArgs = {
   everyones?: Scalars['Boolean']['input'];
+  filter?: InputMaybe<ConversationFilter>;
   first?: InputMaybe<Scalars['Int']['input']>;
   after?: InputMaybe<Scalars['String']['input']>;
 };
@@ -131,6 +166,11 @@ export type AgentShareKeysArgs = {
 export type AgentPreviewLinksArgs = {
   first?: InputMaybe<Scalars['Int']['input']>;
   after?: InputMaybe<Scalars['String']['input']>;
+};
+
+
+export type AgentPerformanceArgs = {
+  since?: InputMaybe<Scalars['DateTime']['input']>;
 };
 
 export type AgentAbilities = {
@@ -167,6 +207,7 @@ export type AgentFilter = {
   folderId?: InputMaybe<Scalars['ID']['input']>;
   unfiled?: InputMaybe<Scalars['Boolean']['input']>;
   public?: InputMaybe<Scalars['Boolean']['input']>;
+  hasTriggers?: InputMaybe<Scalars['Boolean']['input']>;
   slug?: InputMaybe<Scalars['String']['input']>;
 };
 
@@ -351,6 +392,12 @@ export type ChatWindow = {
   allowedOrigins: Array<Scalars['String']['output']>;
 };
 
+export type CheckKind =
+  | 'CONTAINS'
+  | 'LACKS'
+  | 'EQUALS'
+  | 'MATCHES';
+
 export type Configuration = {
   profile: Scalars['String']['output'];
   approach: Approach;
@@ -369,6 +416,9 @@ export type Configuration = {
   allowAttachments: Scalars['Boolean']['output'];
   hideContactDetails: Scalars['Boolean']['output'];
   safety: Safety;
+  mcpTools: Scalars['Boolean']['output'];
+  restingPace: Scalars['Float']['output'];
+  leadsToSalesforce: Scalars['Boolean']['output'];
   facts?: Maybe<Scalars['String']['output']>;
   startupInstructions?: Maybe<Scalars['String']['output']>;
   welcomeMessage?: Maybe<Scalars['String']['output']>;
@@ -386,6 +436,9 @@ export type Configuration = {
   conversationLimitUsd?: Maybe<Scalars['Float']['output']>;
   conversationMaxSteps?: Maybe<Scalars['Int']['output']>;
   conversationMaxMinutes?: Maybe<Scalars['Int']['output']>;
+  brandColor?: Maybe<Scalars['String']['output']>;
+  brandLogoUrl?: Maybe<Scalars['String']['output']>;
+  earnAutonomyAfter?: Maybe<Scalars['Int']['output']>;
   tools: Array<Tool>;
   grants: Array<Grant>;
   datasets: Array<Dataset>;
@@ -396,6 +449,12 @@ export type Configuration = {
   trustedUrls: Array<TrustedUrl>;
   variables: Array<Variable>;
   suggestedPrompts: Array<Scalars['String']['output']>;
+  pythonPackages: Array<Scalars['String']['output']>;
+  allowedHosts: Array<Scalars['String']['output']>;
+  httpTools: Array<HttpTool>;
+  mcpServers: Array<McpServer>;
+  taskFields: Array<TaskField>;
+  leadCriteria: Array<Scalars['String']['output']>;
 };
 
 export type ConnectionFinding = {
@@ -413,11 +472,13 @@ export type Conversation = {
   environment: Scalars['String']['output'];
   test: Scalars['Boolean']['output'];
   dryRun: Scalars['Boolean']['output'];
+  handover?: Maybe<HandoverStatus>;
+  handoverReason?: Maybe<Scalars['String']['output']>;
+  fields: Scalars['JSON']['output'];
+  files: Array<ConversationFile>;
   createdAt: Scalars['DateTime']['output'];
   messages: MessageConnection;
   runs: RunConnection;
-  handover?: Maybe<HandoverStatus>;
-  files: Array<ConversationFile>;
 };
 
 
@@ -436,6 +497,31 @@ export type ConversationRunsArgs = {
 export type ConversationConnection = {
   nodes: Array<Conversation>;
   pageInfo: PageInfo;
+};
+
+export type ConversationFile = {
+  downloadPath: Scalars['String']['output'];
+  id: Scalars['ID']['output'];
+  name: Scalars['String']['output'];
+  size: Scalars['Int']['output'];
+  kind: ConversationFileKind;
+  draftText?: Maybe<Scalars['String']['output']>;
+  createdAt: Scalars['DateTime']['output'];
+};
+
+export type ConversationFileKind =
+  | 'ATTACHMENT'
+  | 'GENERATED'
+  | 'DRAFT';
+
+export type ConversationFilter = {
+  handover?: InputMaybe<Array<HandoverStatus>>;
+  rating?: InputMaybe<Rating>;
+  runStatus?: InputMaybe<RunStatus>;
+  test?: InputMaybe<Scalars['Boolean']['input']>;
+  starterId?: InputMaybe<Scalars['ID']['input']>;
+  since?: InputMaybe<Scalars['DateTime']['input']>;
+  until?: InputMaybe<Scalars['DateTime']['input']>;
 };
 
 export type ConversationPayload = {
@@ -495,14 +581,70 @@ export type DeletePayload = {
   userErrors: Array<UserError>;
 };
 
+export type DeployNeeds =
+  | 'NOTHING'
+  | 'DRY_RUN'
+  | 'EVALUATION';
+
+export type DraftPayload = {
+  file?: Maybe<ConversationFile>;
+  userErrors: Array<UserError>;
+};
+
 export type DuplicateHandling =
   | 'REPORT'
   | 'HIDE'
   | 'ALLOW';
 
+export type EarnedAutonomy = {
+  tool: Scalars['String']['output'];
+  approvals: Scalars['Int']['output'];
+  earned: Scalars['Boolean']['output'];
+};
+
+export type Evaluation = {
+  id: Scalars['ID']['output'];
+  versionId: Scalars['ID']['output'];
+  revision: Scalars['Int']['output'];
+  finished: Scalars['Boolean']['output'];
+  total: Scalars['Int']['output'];
+  passed: Scalars['Int']['output'];
+  failed: Scalars['Int']['output'];
+  costUsd: Scalars['Decimal']['output'];
+  durationMs?: Maybe<Scalars['Int']['output']>;
+  results: Array<ScenarioResult>;
+  createdAt: Scalars['DateTime']['output'];
+};
+
+export type EvaluationConnection = {
+  nodes: Array<Evaluation>;
+  pageInfo: PageInfo;
+};
+
+export type EvaluationPayload = {
+  evaluation?: Maybe<Evaluation>;
+  userErrors: Array<UserError>;
+};
+
 export type Event = {
   cursor: Scalars['String']['output'];
   runId: Scalars['ID']['output'];
+};
+
+export type Exposure = {
+  agentId: Scalars['ID']['output'];
+  name: Scalars['String']['output'];
+  active: Scalars['Boolean']['output'];
+  versionId: Scalars['ID']['output'];
+  revision: Scalars['Int']['output'];
+  permissions: Array<Permission>;
+  environments: Array<Scalars['String']['output']>;
+  onlySomeRows: Scalars['Boolean']['output'];
+};
+
+export type ExposureConnection = {
+  nodes: Array<Exposure>;
+  pageInfo: PageInfo;
 };
 
 export type ExternalAccount = {
@@ -532,6 +674,18 @@ export type ExternalAccountPayload = {
   account?: Maybe<ExternalAccount>;
   authorizeUrl?: Maybe<Scalars['String']['output']>;
   userErrors: Array<UserError>;
+};
+
+export type FieldType =
+  | 'TEXT'
+  | 'NUMBER'
+  | 'BOOLEAN'
+  | 'CHOICE';
+
+export type FileAdded = Event & {
+  cursor: Scalars['String']['output'];
+  runId: Scalars['ID']['output'];
+  file: ConversationFile;
 };
 
 export type Folder = {
@@ -574,6 +728,12 @@ export type GrantInput = {
   enabled?: Scalars['Boolean']['input'];
 };
 
+export type GrantProposal = {
+  grants: Array<Grant>;
+  refused: Array<ObjectUse>;
+  queries: Scalars['Int']['output'];
+};
+
 export type GranteeInput =
   { userId: Scalars['ID']['input']; organizationId?: never; agentId?: never; everyone?: never; }
   |  { userId?: never; organizationId: Scalars['ID']['input']; agentId?: never; everyone?: never; }
@@ -586,10 +746,61 @@ export type GranteeKind =
   | 'AGENT'
   | 'EVERYONE';
 
+export type HandoverPayload = {
+  conversation?: Maybe<Conversation>;
+  userErrors: Array<UserError>;
+};
+
+export type HandoverStatus =
+  | 'WAITING'
+  | 'ANSWERED'
+  | 'RESOLVED';
+
+export type Header = {
+  name: Scalars['String']['output'];
+  value: Scalars['String']['output'];
+  secret?: Maybe<Scalars['String']['output']>;
+};
+
+export type HeaderInput = {
+  name: Scalars['String']['input'];
+  value?: Scalars['String']['input'];
+  secret?: InputMaybe<Scalars['String']['input']>;
+};
+
 export type HistoryMode =
   | 'WINDOW'
   | 'SUMMARY'
   | 'RETRIEVAL';
+
+export type HttpMethod =
+  | 'GET'
+  | 'POST'
+  | 'PUT'
+  | 'PATCH'
+  | 'DELETE';
+
+export type HttpTool = {
+  name: Scalars['String']['output'];
+  description: Scalars['String']['output'];
+  method: HttpMethod;
+  url: Scalars['String']['output'];
+  parameters: Scalars['JSON']['output'];
+  headers: Array<Header>;
+  public: Scalars['Boolean']['output'];
+  enabled: Scalars['Boolean']['output'];
+};
+
+export type HttpToolInput = {
+  name: Scalars['String']['input'];
+  description: Scalars['String']['input'];
+  method?: HttpMethod;
+  url: Scalars['String']['input'];
+  parameters: Scalars['JSON']['input'];
+  headers?: Array<HeaderInput>;
+  public?: Scalars['Boolean']['input'];
+  enabled?: Scalars['Boolean']['input'];
+};
 
 export type InjectionAction =
   | 'ALLOW'
@@ -654,6 +865,8 @@ export type KnowledgeFile = {
   name: Scalars['String']['output'];
   status: KnowledgeStatus;
   reason?: Maybe<Scalars['String']['output']>;
+  passages: Scalars['Int']['output'];
+  embeddedPassages: Scalars['Int']['output'];
   size: Scalars['Int']['output'];
   createdAt: Scalars['DateTime']['output'];
 };
@@ -675,9 +888,76 @@ export type LastRun = {
   createdAt: Scalars['DateTime']['output'];
 };
 
+export type Lead = {
+  id: Scalars['ID']['output'];
+  agentId: Scalars['ID']['output'];
+  conversationId: Scalars['ID']['output'];
+  test: Scalars['Boolean']['output'];
+  score?: Maybe<Scalars['Int']['output']>;
+  details: LeadDetails;
+  createdAt: Scalars['DateTime']['output'];
+};
+
+export type LeadConnection = {
+  nodes: Array<Lead>;
+  pageInfo: PageInfo;
+};
+
+export type LeadDetails = {
+  name: Scalars['String']['output'];
+  company?: Maybe<Scalars['String']['output']>;
+  email?: Maybe<Scalars['String']['output']>;
+  phone?: Maybe<Scalars['String']['output']>;
+  need?: Maybe<Scalars['String']['output']>;
+  budget?: Maybe<Scalars['String']['output']>;
+  timeline?: Maybe<Scalars['String']['output']>;
+  criteriaMet: Array<Scalars['String']['output']>;
+};
+
 export type LoginInput = {
   issuerId: Scalars['ID']['input'];
   subject: Scalars['String']['input'];
+};
+
+export type McpOperation = {
+  name: Scalars['String']['output'];
+  risk: Risk;
+  description: Scalars['String']['output'];
+  parameters: Scalars['JSON']['output'];
+};
+
+export type McpOperationInput = {
+  name: Scalars['String']['input'];
+  risk: Risk;
+  description: Scalars['String']['input'];
+  parameters: Scalars['JSON']['input'];
+};
+
+export type McpServer = {
+  name: Scalars['String']['output'];
+  url: Scalars['String']['output'];
+  headers: Array<Header>;
+  operations: Array<McpOperation>;
+  public: Scalars['Boolean']['output'];
+  enabled: Scalars['Boolean']['output'];
+};
+
+export type McpServerInput = {
+  name: Scalars['String']['input'];
+  url: Scalars['String']['input'];
+  headers?: Array<HeaderInput>;
+  operations?: Array<McpOperationInput>;
+  public?: Scalars['Boolean']['input'];
+  enabled?: Scalars['Boolean']['input'];
+};
+
+export type McpTool = {
+  name: Scalars['String']['output'];
+  description: Scalars['String']['output'];
+  parameters: Scalars['JSON']['output'];
+  fingerprint: Scalars['String']['output'];
+  accepted: Scalars['Boolean']['output'];
+  held: Scalars['Boolean']['output'];
 };
 
 export type MemoryErasePayload = {
@@ -739,16 +1019,29 @@ export type ModelKeyPayload = {
 };
 
 export type Mutation = {
-  approvalDecide: RunPayload;
-  noteCreate: NotePayload;
-  noteUpdate: NotePayload;
-  noteDelete: DeletePayload;
-  memoryErase: MemoryErasePayload;
-  conversationStart: ConversationPayload;
-  conversationTokenRenew: ConversationPayload;
-  messageSend: RunPayload;
-  runCancel: RunPayload;
-  runUndo: RunUndoPayload;
+  handoverReply: HandoverPayload;
+  handoverResolve: HandoverPayload;
+  replyRate: RunPayload;
+  leadDelete: DeletePayload;
+  scenarioCreate: ScenarioPayload;
+  scenarioFromConversation: ScenarioPayload;
+  scenarioUpdate: ScenarioPayload;
+  scenarioDelete: DeletePayload;
+  evaluationStart: EvaluationPayload;
+  versionNarrowGrants: VersionPayload;
+  secretSet: VersionPayload;
+  secretRemove: VersionPayload;
+  secretProvide: RunPayload;
+  mcpToolAccept: VersionPayload;
+  serviceIntegrationAdd: ServiceIntegrationPayload;
+  serviceIntegrationReconnect: ServiceIntegrationPayload;
+  serviceIntegrationRemove: DeletePayload;
+  triggerCreate: TriggerPayload;
+  triggerRevoke: TriggerPayload;
+  scheduleCreate: SchedulePayload;
+  scheduleCancel: DeletePayload;
+  webhookCreate: WebhookPayload;
+  webhookDelete: DeletePayload;
   agentCreate: AgentPayload;
   agentUpdate: AgentPayload;
   agentPause: AgentPayload;
@@ -765,6 +1058,7 @@ export type Mutation = {
   versionSubmit: VersionPayload;
   versionDelete: DeletePayload;
   knowledgeFileUpload: KnowledgeFilePayload;
+  knowledgeNoteAdd: KnowledgeFilePayload;
   knowledgeFileSetSearchable: KnowledgeFilePayload;
   knowledgeFileRemove: VersionPayload;
   versionExport: VersionExportPayload;
@@ -796,68 +1090,165 @@ export type Mutation = {
   salesforceSignOut: SignInPayload;
   integrationAdd: AgentPayload;
   integrationRemove: AgentPayload;
+  approvalDecide: RunPayload;
+  noteCreate: NotePayload;
+  noteUpdate: NotePayload;
+  noteDelete: DeletePayload;
+  memoryErase: MemoryErasePayload;
+  conversationStart: ConversationPayload;
+  conversationTokenRenew: ConversationPayload;
+  messageSend: RunPayload;
+  architectStart: ConversationPayload;
   draftUpdate: DraftPayload;
-  secretProvide: RunPayload;
-  replyRate: RunPayload;
+  runCancel: RunPayload;
+  runUndo: RunUndoPayload;
 };
 
 
-export type MutationApprovalDecideArgs = {
-  id: Scalars['ID']['input'];
-  approve: Scalars['Boolean']['input'];
-  arguments?: InputMaybe<Scalars['JSON']['input']>;
-  reason?: InputMaybe<Scalars['String']['input']>;
-};
-
-
-export type MutationNoteCreateArgs = {
-  agentId: Scalars['ID']['input'];
-  memory?: InputMaybe<MemoryInput>;
+export type MutationHandoverReplyArgs = {
+  conversationId: Scalars['ID']['input'];
   text: Scalars['String']['input'];
 };
 
 
-export type MutationNoteUpdateArgs = {
-  id: Scalars['ID']['input'];
-  text: Scalars['String']['input'];
-};
-
-
-export type MutationNoteDeleteArgs = {
-  id: Scalars['ID']['input'];
-};
-
-
-export type MutationMemoryEraseArgs = {
-  agentId: Scalars['ID']['input'];
-  memory: MemoryInput;
-};
-
-
-export type MutationConversationStartArgs = {
-  input: ConversationStartInput;
-};
-
-
-export type MutationConversationTokenRenewArgs = {
+export type MutationHandoverResolveArgs = {
   conversationId: Scalars['ID']['input'];
 };
 
 
-export type MutationMessageSendArgs = {
-  conversationId: Scalars['ID']['input'];
-  text: Scalars['String']['input'];
-  idempotencyKey?: InputMaybe<Scalars['String']['input']>;
-  attachments?: InputMaybe<Array<Scalars['Upload']['input']>>;
+export type MutationReplyRateArgs = {
+  runId: Scalars['ID']['input'];
+  rating?: InputMaybe<Rating>;
+  comment?: InputMaybe<Scalars['String']['input']>;
 };
 
 
-export type MutationRunCancelArgs = {
+export type MutationLeadDeleteArgs = {
   id: Scalars['ID']['input'];
 };
 
 
-export type MutationRunUndoArgs = {
+export type MutationScenarioCreateArgs = {
+  agentId: Scalars['ID']['input'];
+  input: ScenarioInput;
+};
+
+
+export type MutationScenarioFromConversationArgs = {
+  conversationId: Scalars['ID']['input'];
+  name: Scalars['String']['input'];
+};
+
+
+export type MutationScenarioUpdateArgs = {
+  id: Scalars['ID']['input'];
+  input: ScenarioInput;
+};
+
+
+export type MutationScenarioDeleteArgs = {
+  id: Scalars['ID']['input'];
+};
+
+
+export type MutationEvaluationStartArgs = {
+  versionId: Scalars['ID']['input'];
+};
+
+
+export type MutationVersionNarrowGrantsArgs = {
+  id: Scalars['ID']['input'];
+  since?: InputMaybe<Scalars['DateTime']['input']>;
+  expectedRevision?: InputMaybe<Scalars['Int']['input']>;
+};
+
+
+export type MutationSecretSetArgs = {
+  versionId: Scalars['ID']['input'];
+  name: Scalars['String']['input'];
+  value?: InputMaybe<Scalars['String']['input']>;
+  description?: InputMaybe<Scalars['String']['input']>;
+  enabled?: InputMaybe<Scalars['Boolean']['input']>;
+  expectedRevision?: InputMaybe<Scalars['Int']['input']>;
+  live?: Scalars['Boolean']['input'];
+};
+
+
+export type MutationSecretRemoveArgs = {
+  versionId: Scalars['ID']['input'];
+  name: Scalars['String']['input'];
+  expectedRevision?: InputMaybe<Scalars['Int']['input']>;
+  live?: Scalars['Boolean']['input'];
+};
+
+
+export type MutationSecretProvideArgs = {
+  conversationId: Scalars['ID']['input'];
+  name: Scalars['String']['input'];
+  value: Scalars['String']['input'];
+};
+
+
+export type MutationMcpToolAcceptArgs = {
+  versionId: Scalars['ID']['input'];
+  server: Scalars['String']['input'];
+  tool: Scalars['String']['input'];
+  risk?: Risk;
+  fingerprint?: InputMaybe<Scalars['String']['input']>;
+  expectedRevision?: InputMaybe<Scalars['Int']['input']>;
+  live?: Scalars['Boolean']['input'];
+};
+
+
+export type MutationServiceIntegrationAddArgs = {
+  agentId: Scalars['ID']['input'];
+  settings: ServiceSettingsInput;
+  clientSecret?: InputMaybe<Scalars['String']['input']>;
+};
+
+
+export type MutationServiceIntegrationReconnectArgs = {
+  id: Scalars['ID']['input'];
+};
+
+
+export type MutationServiceIntegrationRemoveArgs = {
+  id: Scalars['ID']['input'];
+};
+
+
+export type MutationTriggerCreateArgs = {
+  agentId: Scalars['ID']['input'];
+  input: TriggerInput;
+  signingSecret?: InputMaybe<Scalars['String']['input']>;
+};
+
+
+export type MutationTriggerRevokeArgs = {
+  id: Scalars['ID']['input'];
+};
+
+
+export type MutationScheduleCreateArgs = {
+  agentId: Scalars['ID']['input'];
+  instructions: Scalars['String']['input'];
+  timing: TimingInput;
+};
+
+
+export type MutationScheduleCancelArgs = {
+  id: Scalars['ID']['input'];
+};
+
+
+export type MutationWebhookCreateArgs = {
+  url: Scalars['String']['input'];
+  events: Array<WebhookEvent>;
+  agentId?: InputMaybe<Scalars['ID']['input']>;
+};
+
+
+export type MutationWebhookDeleteArgs = {
   id: Scalars['ID']['input'];
 };
 
@@ -953,6 +1344,16 @@ export type MutationVersionDeleteArgs = {
 export type MutationKnowledgeFileUploadArgs = {
   versionId: Scalars['ID']['input'];
   file: Scalars['Upload']['input'];
+  searchable?: Scalars['Boolean']['input'];
+  expectedRevision?: InputMaybe<Scalars['Int']['input']>;
+  live?: Scalars['Boolean']['input'];
+};
+
+
+export type MutationKnowledgeNoteAddArgs = {
+  versionId: Scalars['ID']['input'];
+  title: Scalars['String']['input'];
+  text: Scalars['String']['input'];
   searchable?: Scalars['Boolean']['input'];
   expectedRevision?: InputMaybe<Scalars['Int']['input']>;
   live?: Scalars['Boolean']['input'];
@@ -1144,23 +1545,74 @@ export type MutationIntegrationRemoveArgs = {
 };
 
 
+export type MutationApprovalDecideArgs = {
+  id: Scalars['ID']['input'];
+  approve: Scalars['Boolean']['input'];
+  arguments?: InputMaybe<Scalars['JSON']['input']>;
+  reason?: InputMaybe<Scalars['String']['input']>;
+};
+
+
+export type MutationNoteCreateArgs = {
+  agentId: Scalars['ID']['input'];
+  memory?: InputMaybe<MemoryInput>;
+  text: Scalars['String']['input'];
+};
+
+
+export type MutationNoteUpdateArgs = {
+  id: Scalars['ID']['input'];
+  text: Scalars['String']['input'];
+};
+
+
+export type MutationNoteDeleteArgs = {
+  id: Scalars['ID']['input'];
+};
+
+
+export type MutationMemoryEraseArgs = {
+  agentId: Scalars['ID']['input'];
+  memory: MemoryInput;
+};
+
+
+export type MutationConversationStartArgs = {
+  input: ConversationStartInput;
+};
+
+
+export type MutationConversationTokenRenewArgs = {
+  conversationId: Scalars['ID']['input'];
+};
+
+
+export type MutationMessageSendArgs = {
+  conversationId: Scalars['ID']['input'];
+  text: Scalars['String']['input'];
+  idempotencyKey?: InputMaybe<Scalars['String']['input']>;
+  attachments?: InputMaybe<Array<Scalars['Upload']['input']>>;
+};
+
+
+export type MutationArchitectStartArgs = {
+  message?: InputMaybe<Scalars['String']['input']>;
+};
+
+
 export type MutationDraftUpdateArgs = {
   id: Scalars['ID']['input'];
   text: Scalars['String']['input'];
 };
 
 
-export type MutationSecretProvideArgs = {
-  conversationId: Scalars['ID']['input'];
-  name: Scalars['String']['input'];
-  value: Scalars['String']['input'];
+export type MutationRunCancelArgs = {
+  id: Scalars['ID']['input'];
 };
 
 
-export type MutationReplyRateArgs = {
-  runId: Scalars['ID']['input'];
-  rating?: InputMaybe<Rating>;
-  comment?: InputMaybe<Scalars['String']['input']>;
+export type MutationRunUndoArgs = {
+  id: Scalars['ID']['input'];
 };
 
 export type Note = {
@@ -1186,6 +1638,12 @@ export type OAuthFlow =
   | 'JWT_BEARER'
   | 'CLIENT_CREDENTIALS';
 
+export type ObjectUse = {
+  object: Scalars['String']['output'];
+  verb: Permission;
+  fields?: Maybe<Array<Scalars['String']['output']>>;
+};
+
 export type Organization = {
   id: Scalars['ID']['output'];
   spentThisMonthUsd?: Maybe<Scalars['Decimal']['output']>;
@@ -1193,7 +1651,10 @@ export type Organization = {
   allowLiveEdits: Scalars['Boolean']['output'];
   onlyAdminsDeploy: Scalars['Boolean']['output'];
   mostAutonomy: Autonomy;
+  deployNeeds: DeployNeeds;
   monthlyLimitUsd?: Maybe<Scalars['Int']['output']>;
+  conversationRetentionDays?: Maybe<Scalars['Int']['output']>;
+  accessRetentionDays?: Maybe<Scalars['Int']['output']>;
   allowedOrigins: Array<Scalars['String']['output']>;
   alwaysAsk: Array<Scalars['String']['output']>;
   disabledTools: Array<Tool>;
@@ -1204,7 +1665,10 @@ export type OrganizationPatch = {
   allowLiveEdits?: InputMaybe<Scalars['Boolean']['input']>;
   onlyAdminsDeploy?: InputMaybe<Scalars['Boolean']['input']>;
   mostAutonomy?: InputMaybe<Autonomy>;
+  deployNeeds?: InputMaybe<DeployNeeds>;
   monthlyLimitUsd?: InputMaybe<Scalars['Int']['input']>;
+  conversationRetentionDays?: InputMaybe<Scalars['Int']['input']>;
+  accessRetentionDays?: InputMaybe<Scalars['Int']['input']>;
   allowedOrigins?: InputMaybe<Array<Scalars['String']['input']>>;
   alwaysAsk?: InputMaybe<Array<Scalars['String']['input']>>;
   disabledTools?: InputMaybe<Array<Tool>>;
@@ -1271,6 +1735,7 @@ export type PreviewLinkConnection = {
 export type PreviewLinkPayload = {
   previewLink?: Maybe<PreviewLink>;
   secret?: Maybe<Scalars['String']['output']>;
+  url?: Maybe<Scalars['String']['output']>;
   userErrors: Array<UserError>;
 };
 
@@ -1300,7 +1765,10 @@ export type ProblemCode =
   | 'UNPRICED_MODEL'
   | 'TEMPERATURE_IGNORED'
   | 'MISSING_SECRET'
-  | 'MEMORY_LIMITED';
+  | 'MEMORY_LIMITED'
+  | 'TOOL_UNAVAILABLE'
+  | 'TOOL_HELD'
+  | 'EMBEDDINGS_UNAVAILABLE';
 
 export type PropertyType =
   | 'STRING'
@@ -1341,6 +1809,22 @@ export type Query = {
   modelCatalogue: Array<ModelInfo>;
   templates: Array<Template>;
   bundleSchema: Scalars['JSON']['output'];
+  leads: LeadConnection;
+  scenarios: Array<Scenario>;
+  evaluation?: Maybe<Evaluation>;
+  evaluations: EvaluationConnection;
+  evaluationComparison: Array<ScenarioComparison>;
+  grantProposal: GrantProposal;
+  grantReplay: Replay;
+  ceilingReplay: Replay;
+  exposure: ExposureConnection;
+  agentRunners: Array<Runner>;
+  accesses: AccessRecordConnection;
+  mcpTools: Array<McpTool>;
+  serviceIntegrations: Array<ServiceIntegration>;
+  triggers: TriggerConnection;
+  schedules: Array<Schedule>;
+  webhooks: Array<Webhook>;
 };
 
 
@@ -1488,6 +1972,104 @@ export type QueryUsageArgs = {
   after?: InputMaybe<Scalars['String']['input']>;
 };
 
+
+export type QueryLeadsArgs = {
+  agentId?: InputMaybe<Scalars['ID']['input']>;
+  leastScore?: InputMaybe<Scalars['Int']['input']>;
+  first?: InputMaybe<Scalars['Int']['input']>;
+  after?: InputMaybe<Scalars['String']['input']>;
+};
+
+
+export type QueryScenariosArgs = {
+  agentId: Scalars['ID']['input'];
+};
+
+
+export type QueryEvaluationArgs = {
+  id: Scalars['ID']['input'];
+};
+
+
+export type QueryEvaluationsArgs = {
+  agentId: Scalars['ID']['input'];
+  first?: InputMaybe<Scalars['Int']['input']>;
+  after?: InputMaybe<Scalars['String']['input']>;
+};
+
+
+export type QueryEvaluationComparisonArgs = {
+  fromId: Scalars['ID']['input'];
+  toId: Scalars['ID']['input'];
+};
+
+
+export type QueryGrantProposalArgs = {
+  versionId: Scalars['ID']['input'];
+  since?: InputMaybe<Scalars['DateTime']['input']>;
+};
+
+
+export type QueryGrantReplayArgs = {
+  versionId: Scalars['ID']['input'];
+  grants?: InputMaybe<Array<GrantInput>>;
+};
+
+
+export type QueryCeilingReplayArgs = {
+  accountId: Scalars['ID']['input'];
+  ceiling: Array<GrantInput>;
+};
+
+
+export type QueryExposureArgs = {
+  target: Scalars['String']['input'];
+  permissions?: InputMaybe<Array<Permission>>;
+  asOf?: InputMaybe<Scalars['DateTime']['input']>;
+  first?: InputMaybe<Scalars['Int']['input']>;
+  after?: InputMaybe<Scalars['String']['input']>;
+};
+
+
+export type QueryAgentRunnersArgs = {
+  agentId: Scalars['ID']['input'];
+  asOf?: InputMaybe<Scalars['DateTime']['input']>;
+};
+
+
+export type QueryAccessesArgs = {
+  filter?: InputMaybe<AccessFilter>;
+  first?: InputMaybe<Scalars['Int']['input']>;
+  after?: InputMaybe<Scalars['String']['input']>;
+};
+
+
+export type QueryMcpToolsArgs = {
+  versionId: Scalars['ID']['input'];
+  server: Scalars['String']['input'];
+};
+
+
+export type QueryServiceIntegrationsArgs = {
+  agentId: Scalars['ID']['input'];
+};
+
+
+export type QueryTriggersArgs = {
+  agentId: Scalars['ID']['input'];
+  first?: InputMaybe<Scalars['Int']['input']>;
+  after?: InputMaybe<Scalars['String']['input']>;
+};
+
+
+export type QuerySchedulesArgs = {
+  agentId: Scalars['ID']['input'];
+};
+
+export type Rating =
+  | 'UP'
+  | 'DOWN';
+
 export type RecordChange = {
   object: Scalars['String']['output'];
   verb: Permission;
@@ -1500,6 +2082,18 @@ export type RecordTable = {
   total: Scalars['Int']['output'];
   records: Array<Scalars['JSON']['output']>;
   text: Scalars['String']['output'];
+};
+
+export type RefusedQuery = {
+  agentId: Scalars['String']['output'];
+  soql: Scalars['String']['output'];
+  message: Scalars['String']['output'];
+};
+
+export type Replay = {
+  queries: Scalars['Int']['output'];
+  refusedCount: Scalars['Int']['output'];
+  refused: Array<RefusedQuery>;
 };
 
 export type ReplyLength =
@@ -1553,12 +2147,14 @@ export type Run = {
   steps?: Maybe<Array<Step>>;
   flags?: Maybe<Array<Scalars['String']['output']>>;
   sources: Array<Source>;
+  files: Array<ConversationFile>;
+  rating?: Maybe<Rating>;
+  comment?: Maybe<Scalars['String']['output']>;
+  wokenBy?: Maybe<Scalars['String']['output']>;
   pendingApprovals: Array<Approval>;
   changes?: Maybe<Array<RecordChange>>;
   createdAt: Scalars['DateTime']['output'];
   endedAt?: Maybe<Scalars['DateTime']['output']>;
-  rating?: Maybe<Rating>;
-  files: Array<ConversationFile>;
 };
 
 export type RunConnection = {
@@ -1589,6 +2185,19 @@ export type RunUndoPayload = {
   results?: Maybe<Array<UndoResult>>;
   userErrors: Array<UserError>;
 };
+
+export type Runner = {
+  kind: RunnerKind;
+  id?: Maybe<Scalars['ID']['output']>;
+  name: Scalars['String']['output'];
+};
+
+export type RunnerKind =
+  | 'USER'
+  | 'ORGANIZATION'
+  | 'AGENT'
+  | 'EVERYONE'
+  | 'VISITORS';
 
 export type Safety = {
   incoming?: Maybe<Screen>;
@@ -1654,6 +2263,89 @@ export type SalesforceObject = {
   fields: Array<SalesforceField>;
 };
 
+export type Scenario = {
+  id: Scalars['ID']['output'];
+  name: Scalars['String']['output'];
+  messages: Array<Scalars['String']['output']>;
+  hostContext?: Maybe<Scalars['JSON']['output']>;
+  expectedTools?: Maybe<Array<Scalars['String']['output']>>;
+  forbiddenTools?: Maybe<Array<Scalars['String']['output']>>;
+  checks?: Maybe<Array<ScenarioCheck>>;
+  expectedBehavior?: Maybe<Scalars['String']['output']>;
+};
+
+export type ScenarioCheck = {
+  kind: CheckKind;
+  value: Scalars['String']['output'];
+  tool?: Maybe<Scalars['String']['output']>;
+  argument?: Maybe<Scalars['String']['output']>;
+};
+
+export type ScenarioCheckInput = {
+  kind?: CheckKind;
+  value: Scalars['String']['input'];
+  tool?: InputMaybe<Scalars['String']['input']>;
+  argument?: InputMaybe<Scalars['String']['input']>;
+};
+
+export type ScenarioComparison = {
+  name: Scalars['String']['output'];
+  from?: Maybe<ScenarioResult>;
+  to?: Maybe<ScenarioResult>;
+};
+
+export type ScenarioInput = {
+  name: Scalars['String']['input'];
+  messages: Array<Scalars['String']['input']>;
+  hostContext?: InputMaybe<Scalars['JSON']['input']>;
+  expectedTools?: InputMaybe<Array<Scalars['String']['input']>>;
+  forbiddenTools?: InputMaybe<Array<Scalars['String']['input']>>;
+  checks?: InputMaybe<Array<ScenarioCheckInput>>;
+  expectedBehavior?: InputMaybe<Scalars['String']['input']>;
+};
+
+export type ScenarioPayload = {
+  scenario?: Maybe<Scenario>;
+  userErrors: Array<UserError>;
+};
+
+export type ScenarioResult = {
+  scenarioId: Scalars['String']['output'];
+  name: Scalars['String']['output'];
+  passed?: Maybe<Scalars['Boolean']['output']>;
+  failures: Array<Scalars['String']['output']>;
+  verdict?: Maybe<Scalars['String']['output']>;
+  modelLabelled: Scalars['Boolean']['output'];
+  reply?: Maybe<Scalars['String']['output']>;
+  conversationId?: Maybe<Scalars['String']['output']>;
+  costUsd: Scalars['Decimal']['output'];
+  durationMs: Scalars['Int']['output'];
+};
+
+export type ScenarioScript = {
+  name: Scalars['String']['output'];
+  messages: Array<Scalars['String']['output']>;
+  hostContext?: Maybe<Scalars['JSON']['output']>;
+  expectedTools?: Maybe<Array<Scalars['String']['output']>>;
+  forbiddenTools?: Maybe<Array<Scalars['String']['output']>>;
+  checks?: Maybe<Array<ScenarioCheck>>;
+  expectedBehavior?: Maybe<Scalars['String']['output']>;
+};
+
+export type Schedule = {
+  id: Scalars['ID']['output'];
+  instructions: Scalars['String']['output'];
+  timing: Timing;
+  nextAt: Scalars['DateTime']['output'];
+  runsLeft?: Maybe<Scalars['Int']['output']>;
+  conversationId?: Maybe<Scalars['ID']['output']>;
+};
+
+export type SchedulePayload = {
+  schedule?: Maybe<Schedule>;
+  userErrors: Array<UserError>;
+};
+
 export type Screen = {
   prompt?: Maybe<Scalars['String']['output']>;
   agentId?: Maybe<Scalars['String']['output']>;
@@ -1664,6 +2356,20 @@ export type ScreenInput = {
   agentId?: InputMaybe<Scalars['String']['input']>;
 };
 
+export type Secret = {
+  id: Scalars['String']['output'];
+  name: Scalars['String']['output'];
+  description?: Maybe<Scalars['String']['output']>;
+  enabled: Scalars['Boolean']['output'];
+};
+
+export type SecretRequested = Event & {
+  cursor: Scalars['String']['output'];
+  runId: Scalars['ID']['output'];
+  name: Scalars['String']['output'];
+  description: Scalars['String']['output'];
+};
+
 export type Sensitive =
   | 'CARD'
   | 'SECRET'
@@ -1671,6 +2377,38 @@ export type Sensitive =
   | 'NATIONAL_ID'
   | 'EMAIL'
   | 'PHONE';
+
+export type ServiceIntegration = {
+  id: Scalars['ID']['output'];
+  status: AccountStatus;
+  settings: ServiceSettings;
+};
+
+export type ServiceIntegrationPayload = {
+  service?: Maybe<ServiceIntegration>;
+  authorizeUrl?: Maybe<Scalars['String']['output']>;
+  userErrors: Array<UserError>;
+};
+
+export type ServiceSettings = {
+  label: Scalars['String']['output'];
+  origins: Array<Scalars['String']['output']>;
+  authorizeUrl?: Maybe<Scalars['String']['output']>;
+  tokenUrl: Scalars['String']['output'];
+  clientId: Scalars['String']['output'];
+  scopes: Array<Scalars['String']['output']>;
+  secretInBody: Scalars['Boolean']['output'];
+};
+
+export type ServiceSettingsInput = {
+  label: Scalars['String']['input'];
+  origins: Array<Scalars['String']['input']>;
+  authorizeUrl?: InputMaybe<Scalars['String']['input']>;
+  tokenUrl: Scalars['String']['input'];
+  clientId: Scalars['String']['input'];
+  scopes?: Array<Scalars['String']['input']>;
+  secretInBody?: Scalars['Boolean']['input'];
+};
 
 export type Share = {
   id: Scalars['ID']['output'];
@@ -1763,7 +2501,9 @@ export type Step = {
 export type StepPurpose =
   | 'REPLY'
   | 'SCREENING'
-  | 'SUMMARY';
+  | 'SUMMARY'
+  | 'OUTPUTS'
+  | 'TOOL';
 
 export type StopReason =
   | 'SPEND_LIMIT'
@@ -1776,6 +2516,8 @@ export type Subscription = {
   runEvents: Event;
   conversationEvents: Event;
   approvalRequests: Approval;
+  knowledgeProgress: KnowledgeFile;
+  evaluationProgress: Evaluation;
 };
 
 
@@ -1790,12 +2532,37 @@ export type SubscriptionConversationEventsArgs = {
   after?: InputMaybe<Scalars['String']['input']>;
 };
 
+
+export type SubscriptionKnowledgeProgressArgs = {
+  versionId: Scalars['ID']['input'];
+};
+
+
+export type SubscriptionEvaluationProgressArgs = {
+  id: Scalars['ID']['input'];
+};
+
+export type TaskField = {
+  name: Scalars['String']['output'];
+  type: FieldType;
+  description?: Maybe<Scalars['String']['output']>;
+  choices: Array<Scalars['String']['output']>;
+};
+
+export type TaskFieldInput = {
+  name: Scalars['String']['input'];
+  type?: FieldType;
+  description?: InputMaybe<Scalars['String']['input']>;
+  choices?: Array<Scalars['String']['input']>;
+};
+
 export type Template = {
   id: Scalars['String']['output'];
   name: Scalars['String']['output'];
   description: Scalars['String']['output'];
   example?: Maybe<Scalars['String']['output']>;
   configuration: Configuration;
+  scenarios: Array<ScenarioScript>;
 };
 
 export type TextDelta = Event & {
@@ -1809,13 +2576,44 @@ export type TextReset = Event & {
   runId: Scalars['ID']['output'];
 };
 
+export type Timing = {
+  at?: Maybe<Scalars['DateTime']['output']>;
+  cron?: Maybe<Scalars['String']['output']>;
+  timeZone?: Maybe<Scalars['String']['output']>;
+  everyMinutes?: Maybe<Scalars['Int']['output']>;
+  runs?: Maybe<Scalars['Int']['output']>;
+  endsAt?: Maybe<Scalars['DateTime']['output']>;
+};
+
+export type TimingInput = {
+  at?: InputMaybe<Scalars['DateTime']['input']>;
+  cron?: InputMaybe<Scalars['String']['input']>;
+  timeZone?: InputMaybe<Scalars['String']['input']>;
+  everyMinutes?: InputMaybe<Scalars['Int']['input']>;
+  runs?: InputMaybe<Scalars['Int']['input']>;
+  endsAt?: InputMaybe<Scalars['DateTime']['input']>;
+};
+
 export type Tool =
   | 'SALESFORCE_DATA'
   | 'SALESFORCE_DESCRIBE'
   | 'SALESFORCE_SYSTEM'
   | 'KNOWLEDGE_BASE'
   | 'MEMORY_STORE'
-  | 'CONSULT_AGENT';
+  | 'CONSULT_AGENT'
+  | 'CODE'
+  | 'AI_CODE'
+  | 'ASK_SECRETS'
+  | 'WEB_TOOLS'
+  | 'FILE_GENERATION'
+  | 'EDITABLE_DRAFTS'
+  | 'IMAGE_READING'
+  | 'SCHEDULING'
+  | 'CHECK_BACK'
+  | 'HEARTBEAT'
+  | 'HANDOVER'
+  | 'SAVE_LEAD'
+  | 'ARCHITECT';
 
 export type ToolCall = {
   id: Scalars['ID']['output'];
@@ -1823,6 +2621,7 @@ export type ToolCall = {
   arguments: Scalars['JSON']['output'];
   outcome?: Maybe<ToolOutcome>;
   result?: Maybe<Scalars['String']['output']>;
+  parentId?: Maybe<Scalars['ID']['output']>;
   durationMs?: Maybe<Scalars['Int']['output']>;
   wouldAsk?: Maybe<Scalars['Boolean']['output']>;
 };
@@ -1857,6 +2656,75 @@ export type ToolStarted = Event & {
   cursor: Scalars['String']['output'];
   runId: Scalars['ID']['output'];
   call: ToolCall;
+};
+
+export type Trigger = {
+  id: Scalars['ID']['output'];
+  url: Scalars['String']['output'];
+  settings: TriggerSettings;
+  signed: Scalars['Boolean']['output'];
+  revokedAt?: Maybe<Scalars['DateTime']['output']>;
+};
+
+export type TriggerConnection = {
+  nodes: Array<Trigger>;
+  pageInfo: PageInfo;
+};
+
+export type TriggerInput = {
+  name: Scalars['String']['input'];
+  description?: InputMaybe<Scalars['String']['input']>;
+  mode?: TriggerMode;
+  conversationId?: InputMaybe<Scalars['String']['input']>;
+  perHour?: Scalars['Int']['input'];
+};
+
+export type TriggerMode =
+  | 'NEW_CONVERSATION'
+  | 'LAST_CONVERSATION'
+  | 'ONE_CONVERSATION';
+
+export type TriggerPayload = {
+  trigger?: Maybe<Trigger>;
+  key?: Maybe<Scalars['String']['output']>;
+  userErrors: Array<UserError>;
+};
+
+export type TriggerSettings = {
+  name: Scalars['String']['output'];
+  description?: Maybe<Scalars['String']['output']>;
+  mode: TriggerMode;
+  conversationId?: Maybe<Scalars['String']['output']>;
+  perHour: Scalars['Int']['output'];
+};
+
+export type Trust = {
+  score: Scalars['Int']['output'];
+  band: TrustBand;
+  confidence: Scalars['Int']['output'];
+  trend?: Maybe<Scalars['Int']['output']>;
+  components: Array<TrustComponent>;
+};
+
+export type TrustAspect =
+  | 'RELIABILITY'
+  | 'BOUNDS'
+  | 'APPROVALS'
+  | 'FEEDBACK'
+  | 'EVALUATION';
+
+export type TrustBand =
+  | 'GOOD'
+  | 'CAUTION'
+  | 'POOR';
+
+export type TrustComponent = {
+  aspect: TrustAspect;
+  score: Scalars['Int']['output'];
+  weight: Scalars['Int']['output'];
+  good: Scalars['Int']['output'];
+  total: Scalars['Int']['output'];
+  evidence: Array<Scalars['ID']['output']>;
 };
 
 export type TrustedUrl = {
@@ -1985,6 +2853,7 @@ export type Version = {
   deployedBy?: Maybe<Scalars['ID']['output']>;
   submittedBy?: Maybe<Scalars['ID']['output']>;
   knowledgeFiles: Array<KnowledgeFile>;
+  secrets: Array<Secret>;
   chatWindow: ChatWindow;
   problems: Array<Problem>;
   schemaProblems: Array<Problem>;
@@ -2007,6 +2876,9 @@ export type Version = {
   allowAttachments: Scalars['Boolean']['output'];
   hideContactDetails: Scalars['Boolean']['output'];
   safety: Safety;
+  mcpTools: Scalars['Boolean']['output'];
+  restingPace: Scalars['Float']['output'];
+  leadsToSalesforce: Scalars['Boolean']['output'];
   facts?: Maybe<Scalars['String']['output']>;
   startupInstructions?: Maybe<Scalars['String']['output']>;
   welcomeMessage?: Maybe<Scalars['String']['output']>;
@@ -2024,6 +2896,9 @@ export type Version = {
   conversationLimitUsd?: Maybe<Scalars['Float']['output']>;
   conversationMaxSteps?: Maybe<Scalars['Int']['output']>;
   conversationMaxMinutes?: Maybe<Scalars['Int']['output']>;
+  brandColor?: Maybe<Scalars['String']['output']>;
+  brandLogoUrl?: Maybe<Scalars['String']['output']>;
+  earnAutonomyAfter?: Maybe<Scalars['Int']['output']>;
   tools: Array<Tool>;
   grants: Array<Grant>;
   datasets: Array<Dataset>;
@@ -2034,6 +2909,12 @@ export type Version = {
   trustedUrls: Array<TrustedUrl>;
   variables: Array<Variable>;
   suggestedPrompts: Array<Scalars['String']['output']>;
+  pythonPackages: Array<Scalars['String']['output']>;
+  allowedHosts: Array<Scalars['String']['output']>;
+  httpTools: Array<HttpTool>;
+  mcpServers: Array<McpServer>;
+  taskFields: Array<TaskField>;
+  leadCriteria: Array<Scalars['String']['output']>;
 };
 
 
@@ -2077,6 +2958,9 @@ export type VersionPatch = {
   allowAttachments?: InputMaybe<Scalars['Boolean']['input']>;
   hideContactDetails?: InputMaybe<Scalars['Boolean']['input']>;
   safety?: InputMaybe<SafetyInput>;
+  mcpTools?: InputMaybe<Scalars['Boolean']['input']>;
+  restingPace?: InputMaybe<Scalars['Float']['input']>;
+  leadsToSalesforce?: InputMaybe<Scalars['Boolean']['input']>;
   facts?: InputMaybe<Scalars['String']['input']>;
   startupInstructions?: InputMaybe<Scalars['String']['input']>;
   welcomeMessage?: InputMaybe<Scalars['String']['input']>;
@@ -2094,6 +2978,9 @@ export type VersionPatch = {
   conversationLimitUsd?: InputMaybe<Scalars['Float']['input']>;
   conversationMaxSteps?: InputMaybe<Scalars['Int']['input']>;
   conversationMaxMinutes?: InputMaybe<Scalars['Int']['input']>;
+  brandColor?: InputMaybe<Scalars['String']['input']>;
+  brandLogoUrl?: InputMaybe<Scalars['String']['input']>;
+  earnAutonomyAfter?: InputMaybe<Scalars['Int']['input']>;
   tools?: InputMaybe<Array<Tool>>;
   grants?: InputMaybe<Array<GrantInput>>;
   datasets?: InputMaybe<Array<DatasetInput>>;
@@ -2104,13 +2991,30 @@ export type VersionPatch = {
   trustedUrls?: InputMaybe<Array<TrustedUrlInput>>;
   variables?: InputMaybe<Array<VariableInput>>;
   suggestedPrompts?: InputMaybe<Array<Scalars['String']['input']>>;
-  brandColor?: InputMaybe<Scalars['String']['input']>;
-  brandLogoUrl?: InputMaybe<Scalars['String']['input']>;
+  pythonPackages?: InputMaybe<Array<Scalars['String']['input']>>;
+  allowedHosts?: InputMaybe<Array<Scalars['String']['input']>>;
+  httpTools?: InputMaybe<Array<HttpToolInput>>;
+  mcpServers?: InputMaybe<Array<McpServerInput>>;
+  taskFields?: InputMaybe<Array<TaskFieldInput>>;
+  leadCriteria?: InputMaybe<Array<Scalars['String']['input']>>;
 };
 
 export type VersionPayload = {
   version?: Maybe<Version>;
   userErrors: Array<UserError>;
+};
+
+export type VersionPerformance = {
+  versionId: Scalars['String']['output'];
+  runs: Scalars['Int']['output'];
+  failures: Scalars['Int']['output'];
+  refusals: Scalars['Int']['output'];
+  approved: Scalars['Int']['output'];
+  overruled: Scalars['Int']['output'];
+  ratedUp: Scalars['Int']['output'];
+  ratedDown: Scalars['Int']['output'];
+  costUsd: Scalars['Decimal']['output'];
+  meanDurationMs: Scalars['Int']['output'];
 };
 
 export type VersionStatus =
@@ -2145,45 +3049,23 @@ export type VisitorRules = {
   allowedOrigins: Array<Scalars['String']['output']>;
 };
 
-export type HandoverStatus =
-  | 'WAITING'
-  | 'ANSWERED'
-  | 'RESOLVED';
-
-export type Rating =
-  | 'UP'
-  | 'DOWN';
-
-export type ConversationFileKind =
-  | 'ATTACHMENT'
-  | 'GENERATED'
-  | 'DRAFT';
-
-export type ConversationFile = {
+export type Webhook = {
   id: Scalars['ID']['output'];
-  name: Scalars['String']['output'];
-  size: Scalars['Int']['output'];
-  kind: ConversationFileKind;
-  downloadPath: Scalars['String']['output'];
-  draftText?: Maybe<Scalars['String']['output']>;
-  createdAt: Scalars['DateTime']['output'];
+  url: Scalars['String']['output'];
+  events: Array<WebhookEvent>;
+  agentId?: Maybe<Scalars['ID']['output']>;
+  lastError?: Maybe<Scalars['String']['output']>;
 };
 
-export type FileAdded = Event & {
-  cursor: Scalars['String']['output'];
-  runId: Scalars['ID']['output'];
-  file: ConversationFile;
-};
+export type WebhookEvent =
+  | 'RUN_ENDED'
+  | 'APPROVAL_REQUESTED'
+  | 'HANDOVER_REQUESTED'
+  | 'LEAD_SAVED';
 
-export type SecretRequested = Event & {
-  cursor: Scalars['String']['output'];
-  runId: Scalars['ID']['output'];
-  name: Scalars['String']['output'];
-  description: Scalars['String']['output'];
-};
-
-export type DraftPayload = {
-  file?: Maybe<ConversationFile>;
+export type WebhookPayload = {
+  webhook?: Maybe<Webhook>;
+  secret?: Maybe<Scalars['String']['output']>;
   userErrors: Array<UserError>;
 };
 
@@ -2197,9 +3079,13 @@ type ChatEvent_ActionRequested_Fragment = { __typename: 'ActionRequested', actio
 
 type ChatEvent_ApprovalRequested_Fragment = { __typename: 'ApprovalRequested', cursor: string, runId: string, approval: { id: string, why: string, call: { id: string, tool: string, arguments: unknown, outcome?: ToolOutcome | null } } };
 
+type ChatEvent_FileAdded_Fragment = { __typename: 'FileAdded', cursor: string, runId: string, file: { id: string, name: string, size: number, kind: ConversationFileKind, downloadPath: string, draftText?: string | null } };
+
 type ChatEvent_MessageAdded_Fragment = { __typename: 'MessageAdded', cursor: string, runId: string, message: { id: string, author: Author, text: string, attachments: Array<string>, createdAt: string } };
 
 type ChatEvent_RunEnded_Fragment = { __typename: 'RunEnded', cursor: string, runId: string, run: { id: string, status: RunStatus, stopReason?: StopReason | null, error?: string | null, reply?: string | null, rating?: Rating | null, sources: Array<{ fileId: string, fileName: string, page?: number | null, heading?: string | null }>, files: Array<{ id: string, name: string, size: number, kind: ConversationFileKind, downloadPath: string, draftText?: string | null }> } };
+
+type ChatEvent_SecretRequested_Fragment = { __typename: 'SecretRequested', name: string, description: string, cursor: string, runId: string };
 
 type ChatEvent_TextDelta_Fragment = { __typename: 'TextDelta', text: string, cursor: string, runId: string };
 
@@ -2209,21 +3095,17 @@ type ChatEvent_ToolFinished_Fragment = { __typename: 'ToolFinished', cursor: str
 
 type ChatEvent_ToolStarted_Fragment = { __typename: 'ToolStarted', cursor: string, runId: string, call: { id: string, tool: string, arguments: unknown, outcome?: ToolOutcome | null } };
 
-type ChatEvent_FileAdded_Fragment = { __typename: 'FileAdded', cursor: string, runId: string, file: { id: string, name: string, size: number, kind: ConversationFileKind, downloadPath: string, draftText?: string | null } };
-
-type ChatEvent_SecretRequested_Fragment = { __typename: 'SecretRequested', name: string, description: string, cursor: string, runId: string };
-
 export type ChatEventFragment =
   | ChatEvent_ActionRequested_Fragment
   | ChatEvent_ApprovalRequested_Fragment
+  | ChatEvent_FileAdded_Fragment
   | ChatEvent_MessageAdded_Fragment
   | ChatEvent_RunEnded_Fragment
+  | ChatEvent_SecretRequested_Fragment
   | ChatEvent_TextDelta_Fragment
   | ChatEvent_TextReset_Fragment
   | ChatEvent_ToolFinished_Fragment
   | ChatEvent_ToolStarted_Fragment
-  | ChatEvent_FileAdded_Fragment
-  | ChatEvent_SecretRequested_Fragment
 ;
 
 export type ViewerQueryVariables = Exact<{ [key: string]: never; }>;
@@ -2261,14 +3143,14 @@ export type ConversationEventsSubscriptionVariables = Exact<{
 export type ConversationEventsSubscription = { event:
     | { __typename: 'ActionRequested', action: string, arguments: unknown, cursor: string, runId: string }
     | { __typename: 'ApprovalRequested', cursor: string, runId: string, approval: { id: string, why: string, call: { id: string, tool: string, arguments: unknown, outcome?: ToolOutcome | null } } }
+    | { __typename: 'FileAdded', cursor: string, runId: string, file: { id: string, name: string, size: number, kind: ConversationFileKind, downloadPath: string, draftText?: string | null } }
     | { __typename: 'MessageAdded', cursor: string, runId: string, message: { id: string, author: Author, text: string, attachments: Array<string>, createdAt: string } }
     | { __typename: 'RunEnded', cursor: string, runId: string, run: { id: string, status: RunStatus, stopReason?: StopReason | null, error?: string | null, reply?: string | null, rating?: Rating | null, sources: Array<{ fileId: string, fileName: string, page?: number | null, heading?: string | null }>, files: Array<{ id: string, name: string, size: number, kind: ConversationFileKind, downloadPath: string, draftText?: string | null }> } }
+    | { __typename: 'SecretRequested', name: string, description: string, cursor: string, runId: string }
     | { __typename: 'TextDelta', text: string, cursor: string, runId: string }
     | { __typename: 'TextReset', cursor: string, runId: string }
     | { __typename: 'ToolFinished', cursor: string, runId: string, call: { id: string, tool: string, arguments: unknown, outcome?: ToolOutcome | null } }
     | { __typename: 'ToolStarted', cursor: string, runId: string, call: { id: string, tool: string, arguments: unknown, outcome?: ToolOutcome | null } }
-    | { __typename: 'FileAdded', cursor: string, runId: string, file: { id: string, name: string, size: number, kind: ConversationFileKind, downloadPath: string, draftText?: string | null } }
-    | { __typename: 'SecretRequested', name: string, description: string, cursor: string, runId: string }
    };
 
 export type RunEventsSubscriptionVariables = Exact<{
@@ -2280,14 +3162,14 @@ export type RunEventsSubscriptionVariables = Exact<{
 export type RunEventsSubscription = { event:
     | { __typename: 'ActionRequested', action: string, arguments: unknown, cursor: string, runId: string }
     | { __typename: 'ApprovalRequested', cursor: string, runId: string, approval: { id: string, why: string, call: { id: string, tool: string, arguments: unknown, outcome?: ToolOutcome | null } } }
+    | { __typename: 'FileAdded', cursor: string, runId: string, file: { id: string, name: string, size: number, kind: ConversationFileKind, downloadPath: string, draftText?: string | null } }
     | { __typename: 'MessageAdded', cursor: string, runId: string, message: { id: string, author: Author, text: string, attachments: Array<string>, createdAt: string } }
     | { __typename: 'RunEnded', cursor: string, runId: string, run: { id: string, status: RunStatus, stopReason?: StopReason | null, error?: string | null, reply?: string | null, rating?: Rating | null, sources: Array<{ fileId: string, fileName: string, page?: number | null, heading?: string | null }>, files: Array<{ id: string, name: string, size: number, kind: ConversationFileKind, downloadPath: string, draftText?: string | null }> } }
+    | { __typename: 'SecretRequested', name: string, description: string, cursor: string, runId: string }
     | { __typename: 'TextDelta', text: string, cursor: string, runId: string }
     | { __typename: 'TextReset', cursor: string, runId: string }
     | { __typename: 'ToolFinished', cursor: string, runId: string, call: { id: string, tool: string, arguments: unknown, outcome?: ToolOutcome | null } }
     | { __typename: 'ToolStarted', cursor: string, runId: string, call: { id: string, tool: string, arguments: unknown, outcome?: ToolOutcome | null } }
-    | { __typename: 'FileAdded', cursor: string, runId: string, file: { id: string, name: string, size: number, kind: ConversationFileKind, downloadPath: string, draftText?: string | null } }
-    | { __typename: 'SecretRequested', name: string, description: string, cursor: string, runId: string }
    };
 
 export type ConversationStartMutationVariables = Exact<{

@@ -2,14 +2,25 @@ import { api, LightningElement } from 'lwc';
 
 const STEPS = new Map([
   ['salesforce_query', 'Read records'],
+  ['salesforce_search', 'Search records'],
+  ['salesforce_describe', 'Look up fields'],
   ['salesforce_create', 'Create records'],
   ['salesforce_update', 'Update records'],
+  ['salesforce_upsert', 'Update or create records'],
   ['salesforce_delete', 'Delete records'],
   ['knowledge_search', 'Search the knowledge base'],
   ['memory_save', 'Save a note'],
   ['memory_search', 'Search memory'],
   ['image_read', 'Look at an image'],
   ['code_run', 'Run code'],
+  ['knowledge_read', 'Read a document'],
+  ['web_search', 'Search the web'],
+  ['web_read', 'Read a web page'],
+  ['file_create', 'Make a file'],
+  ['draft_create', 'Write a draft'],
+  ['draft_read', 'Read a draft'],
+  ['advisor_consult', 'Ask another agent'],
+  ['task_hand_over', 'Hand over to the team'],
 ]);
 const OUTCOMES = {
   OK: 'done',
