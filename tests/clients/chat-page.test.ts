@@ -348,6 +348,17 @@ test('its Markdown makes no HTML, loads no image, and links only what the server
   await shows(page, HOSTILE);
 });
 
+test('it names steps for a visitor, and leaves out the agent’s bookkeeping', PATIENT, async (t) => {
+  const stage = await startStage(t);
+  const page = await visit(t, stage.url);
+  for (const tool of ['lead_save', 'file_create', 'http_track_parcel', 'advisor_consult', 'reply_withhold']) {
+    stage.emit({ __typename: 'ToolFinished', call: { id: tool, tool, arguments: null, outcome: 'OK' } });
+  }
+  stage.message('AGENT', 'Done.');
+  await shows(page, 'Done.');
+  assert.deepEqual(await page.locator('.steps li').allInnerTexts(), ['Preparing a file', 'Track parcel', 'Working']);
+});
+
 test('an action goes to a framing page only if its origin is allowed', PATIENT, async (t) => {
   let html = '';
   const serve = () => listen((_, response) => response.writeHead(200, { 'content-type': 'text/html' }).end(html));

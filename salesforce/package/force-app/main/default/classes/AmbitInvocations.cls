@@ -1,7 +1,7 @@
 /** `POST /v1/invocations`. The inner classes are its JSON, member for member. */
 public inherited sharing class AmbitInvocations {
     private static final Integer MOST_REQUESTS = 200;
-    /** Under the server's 2 MiB, with room for the envelope. */
+    /** The requests, their JSON and the reply must all fit in Apex's 6 MB heap. */
     private static final Integer MOST_BYTES = 2000000;
     private static final Integer MOST_WAIT_SECONDS = 110;
     /** Allowed to each callout on top of its wait. */
