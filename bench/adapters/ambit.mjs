@@ -32,7 +32,7 @@ const EVENTS = `subscription ($runId: ID!) {
 const agents = new WeakMap();
 
 /** The one root field of a result. */
-function field({ data, errors }) {
+export function field({ data, errors }) {
   if (errors) throw new Error(errors[0].message);
   const [value] = Object.values(data);
   if (value.userErrors?.length) throw new Error(value.userErrors[0].message);

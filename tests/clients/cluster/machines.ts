@@ -73,7 +73,12 @@ export async function startPostgres() {
   await run('pg_ctl', [...options, 'start']);
   return {
     variables: { AMBIT_DATABASE_URL: `postgres://postgres@127.0.0.1:${port}/postgres` },
+    psql: join(POSTGRES, version, 'bin/psql'),
     restart: () => run('pg_ctl', [...options, '--mode', 'fast', 'restart']),
+    whileDown: async (act: () => Promise<unknown>) => {
+      await run('pg_ctl', ['--mode', 'fast', 'stop']);
+      await act().finally(() => run('pg_ctl', [...options, 'start']));
+    },
     stop: () => run('pg_ctl', ['--mode', 'immediate', 'stop']).finally(() => rm(dir, { recursive: true })),
   };
 }
@@ -111,10 +116,10 @@ export async function startS3() {
 
 export type Member = Awaited<ReturnType<typeof startMember>>;
 
-/** One server, with an empty folder of its own. */
+/** One server. It has an empty folder of its own, unless `variables` name one. */
 export async function startMember(name: string, variables: Record<string, string>) {
   const dir = await mkdtemp(join(tmpdir(), 'ambit-member-'));
-  const server = start(BINARY, ['serve'], { ...variables, AMBIT_LISTEN: '127.0.0.1:0', AMBIT_DATA_DIR: dir });
+  const server = start(BINARY, ['serve'], { AMBIT_LISTEN: '127.0.0.1:0', AMBIT_DATA_DIR: dir, ...variables });
   const url = await server.until('its address', () => /listening on (http:\S+)\. /.exec(server.output())?.[1]);
   const isReady = () => answers(`${url}/readyz`);
   await server.until('it to be ready', isReady);
@@ -123,6 +128,7 @@ export async function startMember(name: string, variables: Record<string, string
     url,
     firstKey: /only once:\s+(\S+)/.exec(server.output())?.[1],
     isReady,
+    output: server.output,
     signal: server.signal,
     stop: () => server.stop().then(() => rm(dir, { recursive: true, force: true })),
   };
