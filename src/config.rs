@@ -147,6 +147,11 @@ impl Config {
             self.place("database_url")
         );
         ensure!(
+            self.database_url.as_ref().is_none_or(|url| reqwest::Url::parse(url).is_ok()),
+            "{}: it is not a URL. Percent-encode any /, # or ? in the password",
+            self.place("database_url")
+        );
+        ensure!(
             self.master_key.as_deref().is_none_or(ambit_service::is_master_key),
             "{}: it takes 32 bytes in base64",
             self.place("master_key")

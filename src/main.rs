@@ -86,7 +86,7 @@ enum Command {
     },
     /// The server runs this to read one file from standard input in a process of its own.
     #[command(hide = true)]
-    Extract { format: ambit_knowledge::Format },
+    Extract { format: ambit_knowledge::Format, seconds: u64 },
 }
 
 #[derive(Subcommand)]
@@ -126,7 +126,7 @@ struct ConfigFile {
 
 fn main() -> ExitCode {
     let result = match Command::parse() {
-        Command::Extract { format } => commands::extract::run(format),
+        Command::Extract { format, seconds } => commands::extract::run(format, seconds),
         command => start(command),
     };
     result.unwrap_or_else(|error| {
@@ -187,7 +187,7 @@ async fn run(command: Command, config: Config) -> anyhow::Result<ExitCode> {
         Command::Audit(command) => commands::audit::run(command).await?,
         Command::Salesforce(command) => return commands::salesforce::run(command).await,
         Command::PracticeOrg { listen } => commands::salesforce::run_practice_org(listen).await?,
-        Command::Extract { format } => return commands::extract::run(format),
+        Command::Extract { format, seconds } => return commands::extract::run(format, seconds),
     }
     Ok(ExitCode::SUCCESS)
 }

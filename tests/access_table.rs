@@ -52,13 +52,60 @@ const CALLS: &[(&str, &str)] = &[
     ("modelCatalogue", "{}"),
     ("templates", "{}"),
     ("bundleSchema", "{}"),
+    ("leads", r#"{"agentId": "$agent"}"#),
+    ("scenarios", r#"{"agentId": "$agent"}"#),
+    ("evaluation", r#"{"id": "$evaluation"}"#),
+    ("evaluations", r#"{"agentId": "$agent"}"#),
+    ("evaluationComparison", r#"{"fromId": "$evaluation", "toId": "$evaluation"}"#),
+    ("grantProposal", r#"{"versionId": "$version"}"#),
+    ("grantReplay", r#"{"versionId": "$version"}"#),
+    ("ceilingReplay", r#"{"accountId": "$account", "ceiling": []}"#),
+    ("exposure", r#"{"target": "Lead"}"#),
+    ("agentRunners", r#"{"agentId": "$agent"}"#),
+    ("accesses", r#"{"filter": {"agentId": "$agent"}}"#),
+    ("mcpTools", r#"{"versionId": "$version", "server": "none"}"#),
+    ("serviceIntegrations", r#"{"agentId": "$agent"}"#),
+    ("triggers", r#"{"agentId": "$agent"}"#),
+    ("schedules", r#"{"agentId": "$agent"}"#),
+    ("webhooks", "{}"),
+    ("knowledgeProgress", r#"{"versionId": "$version"}"#),
+    ("evaluationProgress", r#"{"id": "$evaluation"}"#),
     ("runEvents", r#"{"runId": "$run"}"#),
     ("conversationEvents", r#"{"conversationId": "$conversation"}"#),
     ("approvalRequests", "{}"),
     ("conversationStart", r#"{"input": {"agentId": "$agent"}}"#),
     ("conversationTokenRenew", r#"{"conversationId": "$conversation"}"#),
     ("messageSend", r#"{"conversationId": "$conversation", "text": "hi"}"#),
+    ("architectStart", "{}"),
+    ("draftUpdate", r#"{"id": "$text", "text": "t"}"#),
+    ("secretProvide", r#"{"conversationId": "$conversation", "name": "KEY", "value": "a long value"}"#),
+    ("handoverReply", r#"{"conversationId": "$conversation", "text": "t"}"#),
+    ("handoverResolve", r#"{"conversationId": "$conversation"}"#),
     ("runCancel", r#"{"id": "$run"}"#),
+    ("replyRate", r#"{"runId": "$run", "rating": "UP"}"#),
+    ("leadDelete", r#"{"id": "$newLead"}"#),
+    ("scenarioUpdate", r#"{"id": "$newScenario", "input": {"name": "$unique", "messages": ["hi"]}}"#),
+    ("evaluationStart", r#"{"versionId": "$version"}"#),
+    ("scenarioCreate", r#"{"agentId": "$agent", "input": {"name": "$unique", "messages": ["hi"]}}"#),
+    ("scenarioFromConversation", r#"{"conversationId": "$conversation", "name": "$unique"}"#),
+    ("scenarioDelete", r#"{"id": "$newScenario"}"#),
+    ("versionNarrowGrants", r#"{"id": "$newDraft"}"#),
+    ("knowledgeNoteAdd", r#"{"versionId": "$draft", "title": "t", "text": "t"}"#),
+    ("secretSet", r#"{"versionId": "$draft", "name": "KEY", "value": "a long value"}"#),
+    ("secretRemove", r#"{"versionId": "$newDraft", "name": "KEY"}"#),
+    ("mcpToolAccept", r#"{"versionId": "$draft", "server": "none", "tool": "t"}"#),
+    (
+        "serviceIntegrationAdd",
+        r#"{"agentId": "$agent", "settings": {"label": "l", "origins": ["$newOrigin"], "authorizeUrl": "$org", "tokenUrl": "$org", "clientId": "c"}}"#,
+    ),
+    ("serviceIntegrationReconnect", r#"{"id": "$newService"}"#),
+    ("serviceIntegrationRemove", r#"{"id": "$newService"}"#),
+    ("triggerCreate", r#"{"agentId": "$agent", "input": {"name": "t"}}"#),
+    ("triggerRevoke", r#"{"id": "$newTrigger"}"#),
+    ("scheduleCreate", r#"{"agentId": "$agent", "instructions": "i", "timing": {"at": "$tomorrow"}}"#),
+    ("scheduleCancel", r#"{"id": "$newSchedule"}"#),
+    ("webhookCreate", r#"{"url": "$org", "events": ["HANDOVER_REQUESTED"], "agentId": "$agent"}"#),
+    ("webhookDelete", r#"{"id": "$newWebhook"}"#),
     ("runUndo", r#"{"id": "$run"}"#),
     ("approvalDecide", r#"{"id": "$newApproval", "approve": false}"#),
     ("noteCreate", r#"{"agentId": "$agent", "text": "t"}"#),
@@ -133,13 +180,20 @@ impl Fixture {
     async fn build() -> Self {
         let app = App::start().await;
         let owner = &app.owner;
-        let patch = json!({"tools": ["SALESFORCE_DATA"], "grants": [grant("Lead", "READ CREATE")], "datasets": [{"source": "SELECT Id FROM Lead", "description": "Leads"}]});
+        let patch = json!({"tools": ["SALESFORCE_DATA", "SAVE_LEAD", "EDITABLE_DRAFTS"], "grants": [grant("Lead", "READ CREATE")], "datasets": [{"source": "SELECT Id FROM Lead", "description": "Leads"}]});
         let (agent, account) = (
             owner.agent_with(json!({"memory": "SHARED", "slug": "the-agent"}), patch).await,
             app.connect(json!([grant("*", "READ CREATE")])).await,
         );
         owner.ok("integrationAdd", json!({"agentId": agent.id, "accountId": account}), "").await;
         let file = text(&owner.upload(&agent.version, "a.txt", "words").await["id"]);
+        owner
+            .ok(
+                "secretSet",
+                json!({"versionId": agent.version, "name": "KEY", "value": "a long value", "live": true}),
+                "",
+            )
+            .await;
         let draft = owner.id("versionCreate", json!({ "fromId": agent.version }), "version { id }").await;
         owner.ok("versionSubmit", json!({ "id": draft }), "").await;
 
@@ -175,6 +229,13 @@ impl Fixture {
             ));
         }
         let (conversation, browser) = callers[3].1.start_with_token(&agent, json!({})).await;
+        let work = [
+            ("draft_create", json!({"name": "d.txt", "text": "t"})),
+            ("salesforce_query", json!({"soql": "SELECT Id FROM Lead"})),
+        ];
+        browser.say(&conversation, &calling(&work)).await;
+        let drafted =
+            text(&browser.ok("conversation", json!({ "id": conversation }), "files { id }").await["files"][0]["id"]);
         let run = text(&browser.say(&conversation, &Self::new_lead()).await["id"]);
         let visitor = owner.open_to_visitors(&agent, json!({})).await;
         let link = owner
@@ -193,16 +254,45 @@ impl Fixture {
 
         let (user, org, slug) = (owner.user("MEMBER").await.1, app.org.url(), "the-agent".to_owned());
         let (id, version) = (agent.id.clone(), agent.version.clone());
-        let names =
-            ["agent", "version", "draft", "file", "account", "share", "conversation", "run", "user", "org", "slug"];
+        let names = [
+            "agent",
+            "version",
+            "draft",
+            "file",
+            "account",
+            "share",
+            "conversation",
+            "run",
+            "user",
+            "org",
+            "slug",
+            "text",
+        ];
         let ids = names
             .into_iter()
-            .zip([id, version, draft, file, account, share, conversation, run, user, org, slug])
+            .zip([id, version, draft, file, account, share, conversation, run, user, org, slug, drafted])
             .collect();
-        let fixture = Self { app, agent, ids, callers, grantees };
-        for name in ["newNote", "newFolder", "newModelKey", "newAccount"] {
+        let mut fixture = Self { app, agent, ids, callers, grantees };
+        for name in [
+            "newNote",
+            "newFolder",
+            "newModelKey",
+            "newAccount",
+            "newLead",
+            "newScenario",
+            "newService",
+            "newTrigger",
+            "newSchedule",
+            "newWebhook",
+        ] {
             fixture.make(name).await;
         }
+        let evaluation = fixture
+            .app
+            .owner
+            .id("evaluationStart", json!({ "versionId": fixture.agent.version }), "evaluation { id }")
+            .await;
+        fixture.ids.push(("evaluation", evaluation));
         fixture
     }
 
@@ -210,13 +300,67 @@ impl Fixture {
         call("salesforce_create", json!({"object": "Lead", "records": [{"LastName": "L", "Company": "C"}]}))
     }
 
+    /// Keeps a list under its limit.
+    async fn thin_out(&self, list: &str, arguments: Value, removal: &str) {
+        for item in self.app.owner.ok(list, arguments, "id").await.as_array().unwrap() {
+            self.app.owner.ok(removal, item.clone(), "").await;
+        }
+    }
+
     /// Things that a call uses up.
     async fn make(&self, name: &str) -> String {
         let (owner, agent, unique) = (&self.app.owner, &self.agent, format!("u{}", fastrand::u64(..)));
         let known = |name: &str| self.ids.iter().find(|(known, _)| *known == name).map(|(_, id)| id.clone());
         let new_user = async || owner.id("userCreate", json!({"input": {"name": "n"}}), "user { id }").await;
+        let (tomorrow, origin) =
+            ((chrono::Utc::now() + chrono::TimeDelta::days(1)).to_rfc3339(), format!("https://{unique}.example.com"));
         match name {
             "unique" => unique,
+            "tomorrow" => tomorrow,
+            "newOrigin" => origin,
+            "newLead" => {
+                owner.ask(agent, &call("lead_save", json!({"name": "L"}))).await;
+                text(&owner.ok("leads", json!({}), "nodes { id }").await["nodes"][0]["id"])
+            }
+            "newScenario" => {
+                owner
+                    .id(
+                        "scenarioCreate",
+                        json!({"agentId": agent.id, "input": {"name": unique, "messages": ["hi"]}}),
+                        "scenario { id }",
+                    )
+                    .await
+            }
+            "newTrigger" => {
+                owner.id("triggerCreate", json!({"agentId": agent.id, "input": {"name": "t"}}), "trigger { id }").await
+            }
+            "newService" => {
+                self.thin_out("serviceIntegrations", json!({ "agentId": agent.id }), "serviceIntegrationRemove").await;
+                let settings = json!({"label": "l", "origins": [origin], "authorizeUrl": known("org"), "tokenUrl": known("org"), "clientId": "c"});
+                owner
+                    .id("serviceIntegrationAdd", json!({"agentId": agent.id, "settings": settings}), "service { id }")
+                    .await
+            }
+            "newSchedule" => {
+                self.thin_out("schedules", json!({ "agentId": agent.id }), "scheduleCancel").await;
+                owner
+                    .id(
+                        "scheduleCreate",
+                        json!({"agentId": agent.id, "instructions": "i", "timing": {"at": tomorrow}}),
+                        "schedule { id }",
+                    )
+                    .await
+            }
+            "newWebhook" => {
+                self.thin_out("webhooks", json!({}), "webhookDelete").await;
+                owner
+                    .id(
+                        "webhookCreate",
+                        json!({"url": known("org"), "events": ["HANDOVER_REQUESTED"]}),
+                        "webhook { id }",
+                    )
+                    .await
+            }
             "newUser" => new_user().await,
             "newShare" => owner.share(agent, json!({"userId": new_user().await}), "RUN_ONLY").await,
             "newApproval" => text(&self.callers[3].1.ask(agent, &Self::new_lead()).await["pendingApprovals"][0]["id"]),

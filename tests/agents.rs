@@ -147,10 +147,10 @@ async fn a_template_with_its_example_deploys_only_when_acknowledged() {
     let templates = app.owner.ok("templates", json!({}), "id").await;
     assert_eq!(
         each(&templates, "/id"),
-        "blank support-desk lead-qualifier account-researcher case-summariser data-steward"
+        "blank support-desk lead-qualifier account-researcher case-summariser data-steward architect"
     );
     let account = app.connect(json!([grant("*", "READ CREATE UPDATE")])).await;
-    for template in each(&templates, "/id").split(' ').skip(1) {
+    for template in each(&templates, "/id").split(' ').filter(|id| !["blank", "architect"].contains(id)) {
         let agent = app.owner.draft(json!({"template": template, "withExample": true})).await;
         app.owner.ok("integrationAdd", json!({"agentId": agent.id, "accountId": account}), "").await;
         assert_eq!(app.owner.problems(&agent).await, "EXAMPLE_CONTENT");

@@ -74,7 +74,7 @@ async fn bad_requests_get_clear_errors_and_the_server_goes_on() {
     let agent = app.owner.draft(json!({"name": "{ \" { [ # ".repeat(9)})).await;
     assert_eq!(
         app.owner.code("knowledgeFileUpload", json!({"versionId": agent.version, "file": "#__graphql_file__:7"})).await,
-        "BAD_REQUEST"
+        "INVALID"
     );
 }
 

@@ -74,7 +74,7 @@ impl Evaluation {
     /// One for each scenario, by name.
     #[graphql(complexity = "paged(None, child_complexity)")]
     async fn results(&self, ctx: &Context<'_>) -> Result<Vec<Trial>> {
-        Ok(Box::pin(ctx.service().trials(&self.0)).await?)
+        Ok(Box::pin(ctx.service().trials(ctx.caller(), &self.0)).await?)
     }
 
     /// When it started.

@@ -72,9 +72,16 @@ fn plot(
     area.fill(&WHITE)?;
     let mut builder = ChartBuilder::on(&area);
     builder.caption(title, ("sans-serif", 24)).margin(16).x_label_area_size(40).y_label_area_size(80);
-    let mut chart = builder.build_cartesian_2d(-0.5..labels.len() as f64 - 0.5, low * 1.1..high * 1.15)?;
-    let label =
-        |x: &f64| labels.get(x.round() as usize).filter(|_| (x - x.round()).abs() < 1e-6).cloned().unwrap_or_default();
+    let room_for_legend = (high - low) * (0.1 + 0.08 * series.len() as f64);
+    let mut chart = builder.build_cartesian_2d(-0.5..labels.len() as f64 - 0.5, low * 1.1..high + room_for_legend)?;
+    let letters = 100 / labels.len().clamp(1, 12);
+    let label = |x: &f64| {
+        labels
+            .get(x.round() as usize)
+            .filter(|_| (x - x.round()).abs() < 1e-6)
+            .map(|label| format!("{label:.letters$}"))
+            .unwrap_or_default()
+    };
     chart
         .configure_mesh()
         .disable_x_mesh()
@@ -82,6 +89,7 @@ fn plot(
         .label_style(("sans-serif", 15))
         .x_labels(labels.len().min(12) + 1)
         .x_label_formatter(&label)
+        .y_label_formatter(&|y| ((y * 1e9).round() / 1e9).to_string())
         .draw()?;
     let width = 0.8 / series.len() as f64;
     for (at, ((name, values), colour)) in series.iter().zip(COLOURS).enumerate() {

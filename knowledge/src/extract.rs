@@ -80,19 +80,33 @@ pub fn extract(format: Format, bytes: Vec<u8>) -> Result<Vec<Passage>, Unusable>
 
 fn decode(bytes: &[u8]) -> Result<String, String> {
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
-    if malformed || text.contains('\0') {
+    // UTF-16 with no mark is full of these, and some exports have a stray one.
+    if malformed || text.matches('\0').count() * 100 > text.len() {
         let encoding = encoding.name();
         return Err(format!(
             "The file's encoding is not {encoding}. If it is text in a Windows code page, save it as UTF-8. \
              Otherwise save it as PDF, Word, PowerPoint, Excel, CSV or HTML."
         ));
     }
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n").replace('\0', " "))
 }
 
 fn html(text: &str) -> Result<Vec<Passage>, String> {
-    let converter =
-        htmd::HtmlToMarkdown::builder().skip_tags(vec!["script", "style", "svg", "template", "img"]).build();
+    use htmd::element_handler::{Element, Handlers};
+    let ended_by = |end: &'static str| {
+        move |handlers: &dyn Handlers, element: &Element| {
+            Some(format!("{}{end}", handlers.walk_children_content(element.node, element.context).trim()).into())
+        }
+    };
+    // The converter's own tables drop a row's header cell.
+    let converter = htmd::HtmlToMarkdown::builder()
+        .skip_tags(vec!["script", "style", "svg", "template", "img"])
+        .add_handler(vec!["td", "th"], ended_by(" | "))
+        .add_handler(vec!["tr", "caption", "thead", "tbody", "tfoot"], ended_by("\n"))
+        .add_handler(vec!["table"], |handlers: &dyn Handlers, element: &Element| {
+            Some(format!("\n\n{}\n\n", handlers.walk_children_content(element.node, element.context)).into())
+        })
+        .build();
     Ok(markdown(&converter.convert(text).map_err(|error| format!("The page is damaged: {error}"))?, None))
 }
 

@@ -51,6 +51,10 @@ pub(crate) fn shown(cell: &Value) -> String {
 /// Text that a spreadsheet would run as a formula gets an apostrophe before it. Text is always quoted, so that
 /// a program that expects another separator cuts no cell.
 pub fn csv_line(cells: &[Value]) -> Vec<u8> {
+    separated_line(cells, b',')
+}
+
+fn separated_line(cells: &[Value], separator: u8) -> Vec<u8> {
     let inert = |cell: &Value| {
         let text = shown(cell);
         let is_number = text.starts_with('-') && text.parse::<f64>().is_ok_and(f64::is_finite);
@@ -58,7 +62,8 @@ pub fn csv_line(cells: &[Value]) -> Vec<u8> {
         if is_formula && !is_number { format!("'{text}") } else { text }
     };
     let mut writer = csv::WriterBuilder::new()
-        .quote_style(csv::QuoteStyle::NonNumeric)
+        .delimiter(separator)
+        .quote_style(csv::QuoteStyle::Always)
         .terminator(csv::Terminator::CRLF)
         .from_writer(Vec::new());
     // Writing to memory cannot fail.
@@ -70,9 +75,16 @@ pub fn csv_line(cells: &[Value]) -> Vec<u8> {
 pub fn made_inert(name: &str, bytes: Vec<u8>) -> Result<Vec<u8>, String> {
     match Format::of(name) {
         Format::Csv => {
-            let rows = table::csv_rows(&encoding_rs::UTF_8.decode(&bytes).0)?;
-            let rows = rows.into_iter().map(|row| row.into_iter().map(Value::from).collect()).collect();
-            file(name, Content { rows: Some(rows), ..Content::default() })
+            let text = encoding_rs::UTF_8.decode(&bytes).0;
+            let in_header =
+                |separator: &u8| table::records(&text, *separator).flatten().next().map(|names| names.len());
+            let separator = b"|;\t,".iter().copied().max_by_key(in_header).unwrap_or(b',');
+            let mut inert = BYTE_ORDER_MARK.as_bytes().to_vec();
+            for row in table::records(&text, separator) {
+                let row = row.map_err(|error| format!("The table is damaged: {error}"))?;
+                inert.extend(separated_line(&Vec::from_iter(row.iter().map(Value::from)), separator));
+            }
+            Ok(inert)
         }
         Format::Sheets => {
             office::check_package(&bytes)?;

@@ -111,6 +111,12 @@ impl Writer {
 
     pub fn commit(mut self) -> Result<(), IndexError> {
         self.writer.commit()?;
+        // Removed text stays in a segment's files until the segment is written anew.
+        let segments = self.index.index.searchable_segment_metas()?.into_iter();
+        for id in Vec::from_iter(segments.filter(|segment| segment.has_deletes()).map(|segment| segment.id())) {
+            // This fails for one that is already being merged.
+            let _ = self.writer.merge(&[id]).wait();
+        }
         self.writer.wait_merging_threads()?;
         self.index.reader.reload()
     }

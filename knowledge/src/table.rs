@@ -7,7 +7,7 @@ const SAMPLE_ROWS: usize = 50;
 
 type Row = Vec<String>;
 
-fn records(text: &str, separator: u8) -> impl Iterator<Item = csv::Result<csv::StringRecord>> {
+pub(crate) fn records(text: &str, separator: u8) -> impl Iterator<Item = csv::Result<csv::StringRecord>> {
     csv::ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
@@ -52,8 +52,18 @@ pub(crate) fn passages(mut rows: Vec<Row>, sheet: Option<&str>) -> Vec<Passage> 
         };
         rows.iter().map(line).collect()
     };
+    // A name shows only beside a value, so one with no value under it is kept as text.
+    let is_used = |at: usize| body[1..].iter().any(|row| row.get(at).is_some_and(|cell| !cell.trim().is_empty()));
+    let unused: Row = body
+        .first()
+        .into_iter()
+        .flatten()
+        .enumerate()
+        .filter(|(at, _)| !is_used(*at))
+        .map(|(_, name)| name.clone())
+        .collect();
     let body = body.split_first().map(|(names, rows)| lines(rows, names)).unwrap_or_default();
-    [lines(above, &[]), body].iter().flat_map(|text| plain(text, None, sheet)).collect()
+    [lines(above, &[]) + &lines(&[unused], &[]), body].iter().flat_map(|text| plain(text, None, sheet)).collect()
 }
 
 #[cfg(test)]

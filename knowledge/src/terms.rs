@@ -48,8 +48,8 @@ pub(crate) fn terms(analyzer: &mut TextAnalyzer, text: &str) -> Vec<String> {
             spaced.push(if matches!(c, '\u{2010}'..='\u{2015}') { '-' } else { c });
         }
     }
-    // Markdown escapes the underscore in a part number.
-    let is_part = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.' | '\\');
+    // Markdown escapes the underscore in a part number, and may make some of one bold.
+    let is_part = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.' | '\\' | '*');
     terms.extend(spaced.split(|c| !is_part(c)).filter_map(exact));
     analyzer.token_stream(&spaced).process(&mut |token| {
         if token.text.len() <= LONGEST_TERM_BYTES {

@@ -28,11 +28,16 @@ pub(crate) fn reply(request: &Request, on_text: &mut dyn FnMut(&str)) -> Reply {
     Reply { calls, usage: Some(Usage::default()), ..Reply::default() }
 }
 
-/// SOQL in the question is sent as it is. Any other question goes to every dataset and to the files.
+/// A tool's name and its arguments as JSON, or SOQL, are sent as they are. Any other question goes to every dataset and
+/// to the files.
 fn plan(request: &Request, question: &str) -> Vec<Call> {
     let soql = question.find("SELECT ").map(|at| question[at..].trim_end_matches(['.', '?', '`', ' ', '\n']));
     let soql = soql.filter(|_| request.tools.iter().any(|tool| tool.name == "salesforce_query"));
+    let spelled_out = spelled_out(question).filter(|(name, _)| request.tools.iter().any(|tool| tool.name == *name));
     let arguments = |tool: &str| -> Option<Value> {
+        if let Some((name, arguments)) = &spelled_out {
+            return (*name == tool).then(|| arguments.clone());
+        }
         match (tool, soql) {
             ("salesforce_query", Some(soql)) => Some(json!({ "soql": soql })),
             ("knowledge_search", None) => Some(json!({ "query": question })),
@@ -47,6 +52,12 @@ fn plan(request: &Request, question: &str) -> Vec<Call> {
     calls.collect()
 }
 
+fn spelled_out(question: &str) -> Option<(&str, Value)> {
+    let (before, json) = question.split_at(question.find('{')?);
+    let arguments = serde_json::Deserializer::from_str(json).into_iter().next()?.ok()?;
+    Some((before.split_whitespace().next_back()?, arguments))
+}
+
 /// A row of a table under its header, or a passage.
 struct Excerpt<'a> {
     tool: &'a str,
@@ -57,7 +68,7 @@ struct Excerpt<'a> {
 
 fn quote(question: &str, results: &[ToolResult]) -> String {
     if let [only] = results
-        && only.tool == "salesforce_query"
+        && (only.tool == "salesforce_query" || spelled_out(question).is_some_and(|(name, _)| name == only.tool))
     {
         return format!("From {}:\n\n{}", only.tool, only.text);
     }

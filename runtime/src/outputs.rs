@@ -32,9 +32,19 @@ pub(crate) fn schemas(fields: &[Field]) -> Value {
     fields.iter().map(|field| (field.name.clone(), field.schema())).collect()
 }
 
+/// With no reply, outputs would be made up, or a Flow would take their absence for a No.
+pub(crate) fn check_reply(lease: &Lease) -> Flow<()> {
+    let has_reply = || reply_in(lease.entries().iter().map(|entry| &**entry)).is_some();
+    match wanted(lease).is_empty() || has_reply() {
+        true => Ok(()),
+        false => Err(Halt::failed(StopReason::ModelError, "There was no reply to read the outputs from.")),
+    }
+}
+
 /// A Flow branches on these, so a value that does not fit fails the run.
 pub(crate) async fn fill(lease: &mut Lease, standing: &Standing, mut links: TrustedLinks) -> Flow<()> {
     let (fields, log) = (wanted(lease), lease.entries());
+    check_reply(lease)?;
     let message = log.first().map(|entry| safety::for_model(standing, &safety::whole_message(entry)).0);
     let question = json!({"message": message, "reply": reply_in(log.iter().map(|entry| &**entry))}).to_string();
     let mut system = format!("{INSTRUCTIONS} {}", schemas(&fields));
@@ -42,11 +52,13 @@ pub(crate) async fn fill(lease: &mut Lease, standing: &Standing, mut links: Trus
         let asked = (system.clone(), vec![Message::Person(question.clone())]);
         let answer = ask_aside(lease, standing, Purpose::Outputs, asked, standing.document.output_cap()).await?;
         let is_clean = |values: &Map<String, Value>, links: &mut TrustedLinks| {
-            values.values().filter_map(Value::as_str).all(|text| links.allows_all_in(text))
+            values.values().filter_map(Value::as_str).all(|text| {
+                links.allows_all_in(text) && !ambit_service::pattern!(r"<[A-Za-z][^<>@]*[\s/][^<>]*=").is_match(text)
+            })
         };
-        match read(&fields, &answer)
-            .and_then(|values| is_clean(&values, &mut links).then_some(values).ok_or("Leave out web addresses.".into()))
-        {
+        match read(&fields, &answer).and_then(|values| {
+            is_clean(&values, &mut links).then_some(values).ok_or("Leave out web addresses and HTML.".into())
+        }) {
             Ok(values) => {
                 lease.record(Entry::Outputs(values));
                 break;

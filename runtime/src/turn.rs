@@ -77,7 +77,7 @@ async fn drive(lease: &mut Lease) -> Flow<std::convert::Infallible> {
         if (is_one_call || lease.entries().iter().any(|entry| matches!(**entry, Entry::Quiet)))
             && !tools::has_open_calls(lease)
         {
-            return Err(Halt::End(Ending::Completed));
+            return Err(complete(&mut context, lease).await?);
         }
         if let Some(step) = reply.filter(|step| step.calls.is_empty() && (!step.held || step.text.is_empty())) {
             // Silence after a tool call can be the whole answer, such as an action for the page.
@@ -106,11 +106,14 @@ async fn drive(lease: &mut Lease) -> Flow<std::convert::Infallible> {
         }
         let steps_left = steps_left(lease, &standing).await?;
         if tools::has_open_calls(lease) {
-            let mut links =
-                match !is_one_call && (standing.has(Tool::WebTools) || !standing.document.actions.is_empty()) {
-                    true => trusted_links(&mut context, lease, &standing).await?,
-                    false => TrustedLinks::none(),
-                };
+            let mut links = match !is_one_call
+                && (standing.has(Tool::WebTools)
+                    || standing.has(Tool::FileGeneration)
+                    || !standing.document.actions.is_empty())
+            {
+                true => trusted_links(&mut context, lease, &standing).await?,
+                false => TrustedLinks::none(),
+            };
             Box::pin(tools::run_open_calls(lease, &standing, &mut links, steps_left)).await?;
             continue;
         }

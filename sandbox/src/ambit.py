@@ -89,6 +89,8 @@ def ask(prompt: str) -> str:
 
 def create_file(name: str, rows: Any = None, text: str | None = None, chart: str | None = None) -> str:
     """`rows` is a list of lists that starts with the header, or a DataFrame."""
+    if hasattr(rows, "reset_index") and (any(rows.index.names) or not hasattr(rows, "columns")):
+        rows = rows.reset_index()
     if hasattr(rows, "columns"):
         rows = [list(rows.columns), *rows.astype(object).where(rows.notna(), None).values.tolist()]
     return _call("file_create", name=name, rows=rows, text=text, chart=chart)
@@ -131,7 +133,7 @@ def _confine(start: Record) -> None:
 
 
 def _run(code: str) -> None:
-    scope = {"__name__": "__main__"}
+    scope = {"__name__": "__main__", "exit": sys.exit, "quit": sys.exit}
     try:
         exec(compile(code, "script", "exec"), scope)
     except SystemExit as stop:

@@ -41,6 +41,10 @@ pub(crate) fn spawn(settings: &Settings, data_dir: &Path, packages: Option<&Path
     };
     for path in shared {
         ensure!(!data_dir.starts_with(path), "The data folder is inside {}, which scripts can read", path.display());
+        // Left to bubblewrap, the folders above it would be closed to a script that has become another user.
+        for folder in Vec::from_iter(path.ancestors().skip(1)).into_iter().rev().skip(1) {
+            command.args(["--perms", "0755", "--dir"]).arg(folder);
+        }
         command.arg("--ro-bind-try").args([path, path]);
     }
     if let Some(packages) = packages {

@@ -65,7 +65,7 @@ impl Sandbox {
     /// Why no script can run here. The first call tries one.
     pub async fn check(&self) -> Result<(), String> {
         let trial = async {
-            match self.start(Script::default()).await?.next().await {
+            match self.start(Script { code: "import csv".into(), ..Script::default() }).await?.next().await {
                 Event::Ended { failure: Some(failure), output } => Err(format!("{failure} {:.300}", output.trim())),
                 _ => Ok(()),
             }

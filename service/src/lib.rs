@@ -87,6 +87,15 @@ impl Service {
         let operations::Place { data_dir, database_url, .. } = &settings.place;
         vault::make_private_folder(data_dir)?;
         let store = store::Store::open(database_url.as_deref(), data_dir).await?;
+        // Serving an empty database would erase the other one's files, as ones that nothing names.
+        if database_url.is_some() && data_dir.join("ambit.db").exists() {
+            let first = <ambit_entity::organization::Entity as sea_orm::EntityTrait>::find().one(&store.db).await?;
+            anyhow::ensure!(
+                first.is_some(),
+                "{} holds a SQLite installation, and PostgreSQL is empty. Run `ambit data copy` first, or use another `data_dir`",
+                data_dir.display()
+            );
+        }
         let vault = vault::Vault::open(&store, &settings.master_key).await?;
         Ok(Self(Arc::new(Parts {
             limits: settings.limits.clone(),

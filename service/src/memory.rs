@@ -164,10 +164,14 @@ impl Standing {
         let select = event::Entity::find()
             .filter(which)
             .filter(event::Column::IsMessage.eq(true))
-            .order_by_desc(event::Column::CreatedAt);
+            .order_by_desc(event::Column::ConversationId)
+            .order_by_desc(event::Column::Position)
+            .order_by_desc(event::Column::Seq);
         let rows = select.limit(SEARCHED_MESSAGES).all(&self.service.store.db).await?;
         // A message that was blocked, or cancelled before it was screened, must not reach a model by this road either.
         let blocked = run::Entity::find().filter(run::Column::Status.ne(ambit_entity::RunStatus::Completed));
+        let blocked =
+            blocked.filter(run::Column::Position.gte(rows.iter().map(|row| row.position).min().unwrap_or(i32::MAX)));
         let ids: std::collections::HashSet<&String> = rows.iter().map(|row| &row.conversation_id).collect();
         let blocked = blocked.filter(run::Column::ConversationId.is_in(ids)).all(&self.service.store.db).await?;
         let mut texts = Vec::new();
@@ -179,7 +183,8 @@ impl Standing {
                 entry.message().map(|(author, text)| format!("{author:?}, {}: {text:.1500}", row.created_at.day())),
             );
         }
-        Ok(best(query, texts, most, false))
+        let query = query.to_owned();
+        Ok(tokio::task::spawn_blocking(move || best(&query, texts, most, false)).await?)
     }
 }
 

@@ -67,6 +67,7 @@ macro_rules! choices {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, strum::VariantArray)]
         #[derive(async_graphql::Enum, serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
         #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
+        #[allow(clippy::enum_variant_names, reason = "callers see a value without its type's name")]
         pub enum $name { $($(#[$note])* $variant,)* }
     )*};
 }

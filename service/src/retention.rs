@@ -69,7 +69,11 @@ impl Service {
         let idle = conversation::Entity::find()
             .select_only()
             .column(conversation::Column::Id)
-            .filter(conversation::Column::ActiveAt.lt(before));
+            .filter(conversation::Column::ActiveAt.lt(before))
+            // One that a schedule or a follow-up will wake is still in use.
+            .filter(sea_orm::sea_query::Expr::cust(
+                "NOT EXISTS (SELECT 1 FROM alarm WHERE alarm.conversation_id = conversation.id)",
+            ));
         let found = idle.clone().filter(conversation::Column::AgentId.in_subquery(agents.into_query())).limit(AT_ONCE);
         let ids: Vec<String> = found.into_tuple().all(&self.store.db).await?;
         if ids.is_empty() {

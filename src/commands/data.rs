@@ -43,13 +43,12 @@ pub async fn backup(config: &Config, folder: PathBuf, without_key: bool) -> anyh
     std::fs::create_dir_all(&parent)?;
     let staging = tempfile::Builder::new().prefix("unfinished-backup").tempdir_in(parent)?;
     let staged = staging.path().join("data");
-    copy(&config.place_of_data(), &Place::folder(staged.clone()), None).await?;
-    let has_key = config.master_key.is_none() && !without_key;
-    if has_key {
-        write_key(&staged.join(KEY_FILE), &master_key(None, &config.data_dir)?)?;
-    }
+    let is_kept_here = config.master_key.is_none() && !without_key;
+    let key = std::fs::read_to_string(config.data_dir.join(KEY_FILE)).ok().filter(|_| is_kept_here);
+    copy(&config.place_of_data(), &Place::folder(staged.clone()), key.as_deref()).await?;
+    key.iter().try_for_each(|key| write_key(&staged.join(KEY_FILE), key))?;
     std::fs::rename(staged, &folder)?;
-    let key = if has_key {
+    let key = if key.is_some() {
         "It holds the master key, so guard it as you do the server."
     } else {
         "Restoring it takes the master key, which it does not hold."

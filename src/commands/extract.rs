@@ -1,4 +1,4 @@
-//! Reads one file for the server, under a limit on memory. The server limits its time.
+//! Reads one file for the server, under limits that hold even if the server is killed.
 
 use std::io::{Read, Write};
 use std::process::ExitCode;
@@ -8,10 +8,11 @@ use rlimit::Resource;
 
 const MOST_MEMORY: u64 = 3 << 30;
 
-pub fn run(format: Format) -> anyhow::Result<ExitCode> {
+pub fn run(format: Format, seconds: u64) -> anyhow::Result<ExitCode> {
     // Some systems take no such limit.
     let _ = Resource::DATA.set(MOST_MEMORY, MOST_MEMORY);
     let _ = Resource::CORE.set(0, 0);
+    let _ = Resource::CPU.set(seconds + 1, seconds + 1);
     let _ = Resource::FSIZE.set(MOST_MEMORY, MOST_MEMORY);
     let mut bytes = Vec::new();
     std::io::stdin().read_to_end(&mut bytes)?;

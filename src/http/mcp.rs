@@ -121,6 +121,7 @@ impl Agent {
         };
         let run = match (name, text("conversationId").ok().filter(|id| !id.is_empty())) {
             ("agent_ask", Some(id)) => {
+                service.own_conversation(&caller, &id).await?.check_is_about(Some(&permit.agent().id), None, None)?;
                 service.send_message(&caller, &id, NewMessage { text: text("message")?, ..Default::default() }).await?
             }
             ("agent_ask", None) => {

@@ -166,7 +166,7 @@ impl Invocation {
         service.own_conversation(caller, &id).await?.check_is_about(
             agent_id.as_deref(),
             given(self.group_key),
-            given(self.record_id),
+            given(self.record_id.or_else(|| Some(self.host_context?.get("sfdc_record_id")?.as_str()?.to_owned()))),
         )?;
         service
             .send_message(

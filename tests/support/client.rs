@@ -85,6 +85,24 @@ impl Client {
         http().post(format!("{}/graphql", self.url.read().unwrap())).bearer_auth(&self.token)
     }
 
+    pub fn request(&self, method: reqwest::Method, path: &str) -> reqwest::RequestBuilder {
+        http().request(method, format!("{}{path}", self.url.read().unwrap())).bearer_auth(&self.token)
+    }
+
+    pub async fn get(&self, path: &str) -> reqwest::Response {
+        self.request(reqwest::Method::GET, path).send().await.unwrap()
+    }
+
+    /// One tool call in a new conversation, as the run records it.
+    pub async fn used(&self, agent: &Agent, tool: &str, arguments: Value) -> Value {
+        self.ask(agent, &super::call(tool, arguments)).await["toolCalls"][0].take()
+    }
+
+    /// What has been said in a conversation.
+    pub async fn transcript(&self, conversation: &str) -> Value {
+        self.ok("conversation", json!({ "id": conversation }), "messages { nodes { author text } }").await["messages"]["nodes"].take()
+    }
+
     pub async fn attempt(&self, field: &str, arguments: Value, selection: &str) -> reqwest::Result<Value> {
         self.post().json(&operation(field, &arguments, selection)).send().await?.json().await
     }

@@ -53,7 +53,8 @@ impl Server {
                 .unwrap();
             head += &format!("database_url = '{}/{name}'\n", url.rsplit_once('/').unwrap().0);
         }
-        std::fs::write(folder.path().join("ambit.toml"), head + settings).unwrap();
+        let knowledge = if settings.contains("[knowledge]") { "" } else { "\n[knowledge]\nembeddings = 'off'\n" };
+        std::fs::write(folder.path().join("ambit.toml"), head + settings + knowledge).unwrap();
         let (child, url, printed) = launch(Self::serve(&folder, "warn,genai=off"));
         let first_key = printed.split_whitespace().find(|word| word.starts_with("amb_key_")).unwrap().to_owned();
         Self { folder, first_key, url: Arc::new(RwLock::new(url)), child }

@@ -72,6 +72,7 @@ pub(super) fn shapes() -> Vec<Shape> {
             indexes: vec![
                 unique("conversation_id, position"),
                 index("agent_id, test, id"),
+                index("agent_id, rating").only("rating IS NOT NULL"),
                 unique("idempotency_key").only("idempotency_key IS NOT NULL"),
                 index("conversation_id, position, status").only("open"),
             ],

@@ -29,7 +29,8 @@ impl TrustedLinks {
     /// Browsers drop tabs and line ends from an address, and take a backslash for a slash.
     pub fn allows_all_in(&mut self, text: &str) -> bool {
         let text = text.replace(['\t', '\n', '\r'], "");
-        let mut addresses = pattern!(r"(?i)(?:https?:|javascript:|www\.|^ *[/\\]{2})\S+").find_iter(&text);
+        let mut addresses =
+            pattern!(r"(?i)(?:https?:|javascript:|www\.|(?:^|[(<\x22'=]) *[/\\]{2})\S+").find_iter(&text);
         addresses.all(|found| self.allows(found.as_str()) || self.allows(found.as_str().trim_end_matches(TRAILING)))
     }
 

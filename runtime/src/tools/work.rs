@@ -185,6 +185,13 @@ impl Work {
             {
                 composed()
             }
+            // A document's links are live.
+            Kind::Builtin(Builtin::FileCreate)
+                if call.parent_id.is_none()
+                    && !links.allows_all_in(call.arguments["text"].as_str().unwrap_or_default()) =>
+            {
+                composed()
+            }
             Kind::Builtin(Builtin::WebRead) if !links.allows(call.arguments["url"].as_str().unwrap_or_default()) => {
                 composed()
             }
@@ -373,7 +380,10 @@ async fn script_request(standing: &Standing, call: &ToolCall) -> Result<Mendable
 async fn search_knowledge(standing: &Standing, query: &str) -> Result<Done> {
     let (mut texts, mut sources) = (Vec::new(), Vec::new());
     for hit in standing.search_knowledge(query, PASSAGES).await? {
-        let place = chores::place(&hit.passage).or((hit.file.passages > 1).then(|| format!("part {}", hit.part)));
+        // A section can be far longer than one reading, so only a page says enough.
+        let part = (hit.file.passages > 1 && hit.passage.page.is_none()).then(|| format!("part {}", hit.part));
+        let place =
+            chores::place(&hit.passage).into_iter().chain(part).reduce(|place, part| format!("{place}, {part}"));
         texts.push(format!(
             "{}{}:\n{}",
             hit.file.name,

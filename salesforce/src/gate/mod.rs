@@ -106,6 +106,23 @@ impl Policy {
         [&self.grants, &self.ceiling].iter().all(|rules| rules.iter().any(|rule| rule.applies(object, verb)))
     }
 
+    /// `allows` for any of the verbs, made quick for asking of many objects.
+    pub fn allowing(&self, verbs: &[Verb]) -> impl Fn(&str) -> bool + use<> {
+        let named = |rules: &[Rule], verb| -> std::collections::HashSet<String> {
+            rules
+                .iter()
+                .filter(|rule| rule.verbs.contains(verb))
+                .flat_map(|rule| &rule.objects)
+                .map(|name| name.to_ascii_lowercase())
+                .collect()
+        };
+        let layers = Vec::from_iter(verbs.iter().map(|verb| [named(&self.grants, verb), named(&self.ceiling, verb)]));
+        move |object| {
+            let object = object.to_ascii_lowercase();
+            layers.iter().any(|both| both.iter().all(|names| names.contains("*") || names.contains(&object)))
+        }
+    }
+
     /// The object as the agent may know it: its usable fields, and its readable children.
     pub fn visible(&self, schema: &Schema, name: &str) -> Result<Object, Stop> {
         let layers = self.layers(schema);

@@ -180,7 +180,12 @@ impl Service {
 
 impl Caller {
     /// Adds what belongs to one token and one request.
-    fn narrowed(&self, conversation_id: Option<String>, expires_at: Option<Time>, client: Client) -> Result<Arc<Self>> {
+    pub(crate) fn narrowed(
+        &self,
+        conversation_id: Option<String>,
+        expires_at: Option<Time>,
+        client: Client,
+    ) -> Result<Arc<Self>> {
         let caller = Self {
             conversation_id,
             expires_at: expires_at.into_iter().chain(self.expires_at).min(),

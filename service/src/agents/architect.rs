@@ -3,7 +3,7 @@
 use ambit_entity::{agent, version};
 use ambit_salesforce::describe::Object;
 use async_graphql::MaybeUndefined::Value as Given;
-use sea_orm::{ColumnTrait, EntityTrait, QueryFilter};
+use sea_orm::EntityTrait;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -15,8 +15,6 @@ use crate::error::Faults;
 use crate::evaluations::Script;
 use crate::runs::Standing;
 use crate::{Error, FaultCode, Page, Result, Service};
-
-const SLUG: &str = "ambit-architect";
 
 /// What the Architect may set of an agent.
 #[derive(Deserialize, schemars::JsonSchema)]
@@ -49,10 +47,9 @@ impl Sketch {
 impl Service {
     /// The organization's Architect, which is made on first use.
     pub async fn architect(&self, builder: &Member<Builder>) -> Result<Permit<Chat>> {
-        let own = agent::Entity::find()
-            .filter(agent::Column::OrganizationId.eq(builder.organization_id()))
-            .filter(agent::Column::Slug.eq(SLUG));
-        if let Some(row) = own.one(&self.store.db).await? {
+        // Known by an id that nobody can choose, unlike a name or a slug.
+        let id = format!("agt_{:.32}", crate::digest(&[builder.organization_id(), "architect"]));
+        if let Some(row) = agent::Entity::find_by_id(&id).one(&self.store.db).await? {
             return self.permit(builder.caller(), &row.id).await;
         }
         let template = super::templates()
@@ -60,7 +57,7 @@ impl Service {
             .find(|template| template.id == "architect")
             .ok_or_else(|| Error::missing("template"))?;
         let row = agent::Model {
-            slug: SLUG.into(),
+            id,
             description: Some(template.description),
             ..blank(builder.organization_id(), &template.name)
         };

@@ -120,7 +120,8 @@ impl Service {
                     )
                     .await?;
                 let sights = self.conversations(&permit, true, &ConversationFilter::default(), page).await?;
-                let fields = self.load_version(&permit.agent().latest_version_id).await?.document.task_fields.clone();
+                let shown = permit.agent().deployed_version_id.as_ref().unwrap_or(&permit.agent().latest_version_id);
+                let fields = self.load_version(shown).await?.document.task_fields.clone();
                 let rows = sights.try_map(|sight| {
                     let (row, task) = (&sight.conversation.row, TaskState::of(&sight, &sight.conversation.row)?);
                     let known = json!([
@@ -131,7 +132,8 @@ impl Service {
                         sight.conversation.context.is_test(),
                         sight.context()?.0,
                         task.handover,
-                        task.handover_reason
+                        task.handover_reason,
+                        task.fields
                     ]);
                     Ok(known
                         .as_array()
@@ -141,7 +143,8 @@ impl Service {
                         .chain(fields.iter().map(|field| json!(task.fields.get(&field.name))))
                         .collect())
                 })?;
-                let header = names("Id,Started,Last message,Started by,Test,Group key,Handover,Handover reason");
+                let header =
+                    names("Id,Started,Last message,Started by,Test,Group key,Handover,Handover reason,All fields");
                 (header.into_iter().chain(fields.iter().map(|field| format!("Field: {}", field.name))).collect(), rows)
             }
         })

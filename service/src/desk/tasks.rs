@@ -51,11 +51,24 @@ impl ConversationFilter {
                 .filter(run::Column::AgentId.eq(agent_id));
             Id.in_subquery(runs.filter(Condition::all().add::<sea_orm::sea_query::Expr>(test)).into_query())
         };
+        // Where nearly every conversation passes, asking of each in turn soon fills a page.
+        let with_usual_run = |test: &str| {
+            sea_orm::sea_query::Expr::cust(format!(
+                "EXISTS (SELECT 1 FROM run WHERE run.conversation_id = conversation.id AND {test})"
+            ))
+        };
         Condition::all()
             .add_option(self.handover.as_ref().map(|any| Handover.is_in(any.iter().copied().take(3))))
             .add_option(self.rating.map(|rating| with_run(run::Column::Rating.eq(rating))))
-            .add_option(self.run_status.map(|status| with_run(run::Column::Status.eq(status))))
-            .add_option(self.test.map(|test| with_run(run::Column::Test.eq(test))))
+            .add_option(self.run_status.map(|status| match status {
+                ambit_entity::RunStatus::Completed => with_usual_run("run.status = 'COMPLETED'"),
+                _ => with_run(run::Column::Status.eq(status)),
+            }))
+            .add_option(
+                self.test.map(
+                    |test| if test { with_run(run::Column::Test.eq(true)) } else { with_usual_run("NOT run.test") },
+                ),
+            )
             .add_option(self.starter_id.as_ref().map(|id| StarterId.eq(id.as_str())))
             .add_option(self.since.map(|at| Id.gte(first_id("cnv", at))))
             .add_option(self.until.map(|at| Id.lt(first_id("cnv", at))))

@@ -135,7 +135,7 @@ impl Service {
                     if matches!(call.outcome, Some(ToolOutcome::Ok | ToolOutcome::Simulated))
                         && Tool::is_function(&call.tool) =>
                 {
-                    drop(tools.insert(call.tool))
+                    tools.insert(call.tool);
                 }
                 _ => {}
             }

@@ -39,7 +39,7 @@ pub struct Trial {
     pub verdict: Option<String>,
     /// Whether a model's verdict is part of the result.
     pub model_labelled: bool,
-    /// The last reply.
+    /// The last reply. Like the verdict, it is for those who can read the conversation.
     pub reply: Option<String>,
     /// The dry run's conversation.
     pub conversation_id: Option<String>,
@@ -63,7 +63,7 @@ pub struct Comparison {
 
 impl Service {
     /// By name. Only an editor can have been given the evaluation.
-    pub async fn trials(&self, evaluation: &Evaluation) -> Result<Vec<Trial>> {
+    pub async fn trials(&self, caller: &Arc<Caller>, evaluation: &Evaluation) -> Result<Vec<Trial>> {
         let rows =
             trial::Entity::find().filter(trial::Column::EvaluationId.eq(&evaluation.id)).all(&self.store.db).await?;
         let read = |row: trial::Model| match &row.result {
@@ -76,12 +76,18 @@ impl Service {
         };
         let mut trials = rows.into_iter().map(read).collect::<Result<Vec<Trial>>>()?;
         trials.sort_by(|a, b| a.name.cmp(&b.name));
+        for trial in &mut trials {
+            match self.sight(caller, trial.conversation_id.as_deref().unwrap_or_default()).await {
+                Err(error) if error.is_not_found() => (trial.reply, trial.verdict) = (None, None),
+                sight => drop(sight?),
+            }
+        }
         Ok(trials)
     }
 
     pub async fn compare_evaluations(&self, caller: &Arc<Caller>, [from, to]: [&str; 2]) -> Result<Vec<Comparison>> {
-        let (mut earlier, mut rows) = (self.trials(&self.evaluation(caller, from).await?).await?, Vec::new());
-        for to in self.trials(&self.evaluation(caller, to).await?).await? {
+        let (mut earlier, mut rows) = (self.trials(caller, &self.evaluation(caller, from).await?).await?, Vec::new());
+        for to in self.trials(caller, &self.evaluation(caller, to).await?).await? {
             let from = earlier.extract_if(.., |from| from.name == to.name).next();
             rows.push(Comparison { from, name: to.name.clone(), to: Some(to) });
         }

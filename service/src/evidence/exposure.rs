@@ -90,11 +90,9 @@ impl Service {
         for row in select.order_by_asc(stance::Column::SubjectId).all(&self.store.db).await? {
             let AgentStance { name, is_active, version_id, revision, mut lines, .. } = from_json(&row.state)?;
             for line in &mut lines {
-                let has_field = line
-                    .fields
-                    .as_ref()
-                    .zip(field)
-                    .is_none_or(|(fields, field)| field == "id" || fields.iter().any(|named| covers(named, field)));
+                let has_field = line.fields.as_ref().zip(field).is_none_or(|(fields, field)| {
+                    field == "id" || fields.iter().any(|named| covers(named, field) || covers(field, named))
+                });
                 // Deleting a record takes all of its fields.
                 line.verbs.retain(|verb| {
                     (has_field || *verb == Permission::Delete) && (verbs.is_empty() || verbs.contains(verb))
@@ -179,7 +177,7 @@ impl Service {
 }
 
 /// A compound field covers its parts. They are told by name here, since this asks no org.
-fn covers(named: &str, field: &str) -> bool {
+pub(super) fn covers(named: &str, field: &str) -> bool {
     let is_part_of_address = |start: &str| {
         field.strip_prefix(start).is_some_and(|part| {
             ["street", "city", "state", "postalcode", "country", "latitude", "longitude"]

@@ -92,7 +92,11 @@ fn narrowed(grants: &[Grant], needs: &Needs) -> Vec<Grant> {
             && grant.permissions.contains(&verb)
             && grant.scope.iter().any(|name| name == "*" || name.eq_ignore_ascii_case(object));
         let is_named = |field: &&String| {
-            grant.fields.as_ref().is_none_or(|named| named.iter().any(|name| name.eq_ignore_ascii_case(field)))
+            grant.fields.as_ref().is_none_or(|named| {
+                named
+                    .iter()
+                    .any(|name| super::exposure::covers(&name.to_ascii_lowercase(), &field.to_ascii_lowercase()))
+            })
         };
         let fields =
             needed.as_ref().map(|needed| needed.iter().filter(is_named).cloned().collect()).or(grant.fields.clone());

@@ -11,6 +11,7 @@ use sea_orm::sea_query::Expr;
 use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, Select};
 use serde::{Deserialize, Serialize};
 
+use super::exposure::covers;
 use crate::document::{Document, Permission, Tool, rules};
 use crate::people::OrganizationSettings;
 use crate::store::{Tx, like_pattern};
@@ -62,10 +63,11 @@ pub(super) fn as_of(organization_id: &str, kind: &str, at: Time) -> Select<stanc
 
 fn meet(environment: &str, grant: &Rule, line: &Rule) -> Vec<Line> {
     let small = |names: &Vec<String>| names.iter().map(|name| name.to_ascii_lowercase()).collect::<BTreeSet<_>>();
-    let fields = [grant.fields.as_ref().map(small), line.fields.as_ref().map(small)]
-        .into_iter()
-        .flatten()
-        .reduce(|a, b| &a & &b);
+    let fields =
+        [grant.fields.as_ref().map(small), line.fields.as_ref().map(small)].into_iter().flatten().reduce(|a, b| {
+            let is_in = |field: &str, names: &BTreeSet<String>| names.iter().any(|named| covers(named, field));
+            (&a | &b).into_iter().filter(|field| is_in(field, &a) && is_in(field, &b)).collect()
+        });
     let both = |object: String| {
         let verbs: Vec<Permission> = Verb::ALL
             .into_iter()

@@ -13,6 +13,8 @@ const WINDOW_SECONDS: i64 = 30 * 86_400;
 const TREND_SECONDS: i64 = 7 * 86_400;
 /// With this many runs, confidence is one half.
 const HALF_CONFIDENT_RUNS: f64 = 25.0;
+/// A score is made of no more than this many of the latest runs.
+const MOST_RUNS: u64 = 10_000;
 const EVIDENCE_ITEMS: u64 = 10;
 
 /// A person approved a call of the run as it was, or turned one down or corrected it.
@@ -48,7 +50,7 @@ choices! {
     }
 }
 
-/// A score from the last 30 days. It is advice, and changes no rule.
+/// A score from the last 30 days, or the latest 10,000 runs of them. It is advice, and changes no rule.
 #[derive(SimpleObject)]
 pub struct Trust {
     /// From 0 to 100: the weighted mean of its components.
@@ -115,13 +117,17 @@ fn whole(sum: impl std::fmt::Display) -> Expr {
 }
 
 fn real_runs(agent_id: &str, since: Time, until: Time) -> sea_orm::Select<ambit_entity::run::Entity> {
+    real_runs_between(agent_id, first_id("run", since), until)
+}
+
+fn real_runs_between(agent_id: &str, least_id: String, until: Time) -> sea_orm::Select<ambit_entity::run::Entity> {
     use ambit_entity::run::{Column, Entity};
     let own = Entity::find()
         .select_only()
         .filter(Column::AgentId.eq(agent_id))
         .filter(Column::Test.eq(false))
         .filter(Expr::cust(IS_WORK));
-    own.filter(Column::Id.between(first_id("run", since), first_id("run", Time(until.0 + 1))))
+    own.filter(Column::Id.between(least_id, first_id("run", Time(until.0 + 1))))
 }
 
 impl Service {
@@ -193,9 +199,14 @@ impl Service {
             ),
             (TrustAspect::Feedback, 15, "rating IS NOT NULL".into(), "rating = 'DOWN'".into()),
         ];
-        let mut components = Vec::new();
+        let (id, mut components) = (ambit_entity::run::Column::Id, Vec::new());
+        let mut window = real_runs(&agent.id, at.plus_seconds(-WINDOW_SECONDS), at);
+        let past = window.clone().column(id).order_by_desc(id).offset(MOST_RUNS).into_tuple::<String>().one(db).await?;
+        if let Some(past) = past {
+            window = real_runs_between(&agent.id, past + "0", at);
+        }
         for (aspect, weight, counts, is_bad) in aspects {
-            let runs = real_runs(&agent.id, at.plus_seconds(-WINDOW_SECONDS), at).filter(Expr::cust(counts));
+            let runs = window.clone().filter(Expr::cust(counts));
             let (total, bad) = runs
                 .clone()
                 .exprs([whole("COUNT(*)"), whole(count(&is_bad))])
@@ -204,7 +215,6 @@ impl Service {
                 .await?
                 .unwrap_or_default();
             if total > 0 {
-                let id = ambit_entity::run::Column::Id;
                 let latest =
                     runs.column(id).order_by(Expr::cust(is_bad), Order::Desc).order_by_desc(id).limit(EVIDENCE_ITEMS);
                 components.push(component(

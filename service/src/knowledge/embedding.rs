@@ -51,8 +51,8 @@ pub(crate) struct Embedder {
     pub work: Notify,
     local: OnceCell<Arc<Encoder>>,
     local_failure: Mutex<Option<(Instant, String)>>,
-    /// By organization, since one may be out of money while others are not.
-    failures: Mutex<std::collections::HashMap<String, String>>,
+    /// By content, with its organization: a provider may refuse one file, and one payer may be out of money.
+    failures: Mutex<std::collections::HashMap<String, (String, String)>>,
 }
 
 impl Service {
@@ -70,11 +70,9 @@ impl Service {
     /// Why an organization's passages are not being embedded.
     pub(crate) fn embedding_failure(&self, organization_id: &str) -> Option<String> {
         let Embedder { local_failure, failures, .. } = &self.library.embedder;
-        local_failure
-            .lock()
-            .as_ref()
-            .map(|(_, why)| why.clone())
-            .or_else(|| failures.lock().get(organization_id).cloned())
+        local_failure.lock().as_ref().map(|(_, why)| why.clone()).or_else(|| {
+            failures.lock().values().find(|(owner, _)| owner == organization_id).map(|(_, why)| why.clone())
+        })
     }
 
     pub(crate) async fn try_embedding(&self) -> std::result::Result<String, String> {
@@ -169,7 +167,7 @@ impl Service {
         let Some(id) = self.embedder_id() else { return };
         let (mut reported, mut retried, mut is_unreported) = (Instant::now(), Instant::now(), false);
         loop {
-            if retried.elapsed() > RETRY_AFTER {
+            if retried.elapsed() > LOOK_EVERY * 6 {
                 retried = Instant::now();
                 self.library.embedder.failures.lock().clear();
             }
@@ -195,19 +193,25 @@ impl Service {
 
     /// Takes each of a few waiting files one step on, so that a large one holds up no other. Gives whether any waited.
     async fn embed_some(&self, id: &str) -> Result<bool> {
-        use content::Column::{Embedded, EmbeddedBy, OrganizationId, Passages};
+        use content::Column::{Embedded, EmbeddedBy, Id, Passages};
         let failures = &self.library.embedder.failures;
         let is_behind = Condition::any().add(EmbeddedBy.ne(id)).add(sea_orm::ExprTrait::lt(
             sea_orm::sea_query::Expr::col(Embedded),
             sea_orm::sea_query::Expr::col(Passages),
         ));
         let failing: Vec<String> = failures.lock().keys().cloned().collect();
-        let waiting =
-            unclaimed(KnowledgeStatus::Searchable).filter(is_behind).filter(OrganizationId.is_not_in(failing));
+        let waiting = unclaimed(KnowledgeStatus::Searchable).filter(is_behind).filter(Id.is_not_in(&failing));
+        // With this many, it is the provider that fails.
+        if failing.len() >= 256 {
+            return Ok(false);
+        }
         let waiting = waiting.limit(16).all(&self.store.db).await?;
         let steps = waiting.iter().map(|content| async move {
             if let Some(error) = self.embed_next(content, id).await.err().filter(|error| !error.is_not_found()) {
-                failures.lock().insert(content.organization_id.clone(), error.to_string());
+                if failures.lock().is_empty() {
+                    tracing::warn!("a file could not be embedded, and will be tried again: {error}");
+                }
+                failures.lock().insert(content.id.clone(), (content.organization_id.clone(), error.to_string()));
             }
         });
         futures::future::join_all(steps).await;

@@ -1,6 +1,6 @@
 //! The background work that reads files into passages, and keeps this server's index in step with them.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -25,6 +25,13 @@ const ROWS_AT_ONCE: usize = 200;
 pub(super) const LOOK_EVERY: Duration = Duration::from_secs(5);
 /// Work that is done twice does no harm, so a claim is never renewed.
 const CLAIM_SECONDS: i64 = 30;
+
+/// This many files that take longer than a batch are read on the side.
+const MOST_SLOW_FILES: usize = 4;
+
+/// A content's id, with its status, the reason for that, and its number of passages. None if it has been erased.
+type Read = Option<(String, (KnowledgeStatus, Option<String>, i32))>;
+type SlowReads = HashMap<String, tokio::task::JoinHandle<Result<Read>>>;
 
 #[derive(Default)]
 pub(crate) struct Library {
@@ -62,9 +69,10 @@ impl Service {
     }
 
     pub(crate) async fn keep_indexing(self) {
-        let mut changes = self.store.library.subscribe();
+        let (mut changes, mut slow) = (self.store.library.subscribe(), SlowReads::new());
         loop {
-            let is_quiet = tokio::time::timeout(LOOK_EVERY, self.library.work.notified()).await.is_err();
+            let patience = if slow.is_empty() { LOOK_EVERY } else { Duration::from_millis(200) };
+            let is_quiet = tokio::time::timeout(patience, self.library.work.notified()).await.is_err();
             // Another server may have read or erased a file.
             let is_behind = is_quiet && !self.store.is_exclusive() && changes.borrow_and_update().has_changed();
             let sweep = self.library.needs_sweep.swap(false, Ordering::Relaxed) || is_behind;
@@ -72,7 +80,7 @@ impl Service {
                 if sweep {
                     self.sweep().await?;
                 }
-                while self.read_some().await? {}
+                while self.read_some(&mut slow).await? {}
                 Result::Ok(())
             };
             if let Err(error) = round.await {
@@ -96,33 +104,27 @@ impl Service {
     }
 
     /// Gives whether any file was waiting.
-    async fn read_some(&self) -> Result<bool> {
-        let waiting = unclaimed(KnowledgeStatus::Indexing).limit(BATCH_FILES).all(&self.store.db).await?;
-        if waiting.is_empty() {
+    async fn read_some(&self, slow: &mut SlowReads) -> Result<bool> {
+        let waiting = unclaimed(KnowledgeStatus::Indexing).filter(content::Column::Id.is_not_in(slow.keys()));
+        let waiting = waiting.limit(BATCH_FILES).all(&self.store.db).await?;
+        let finished = Vec::from_iter(slow.extract_if(|_, reading| reading.is_finished()));
+        if waiting.is_empty() && finished.is_empty() {
             return Ok(false);
         }
         let (mut results, began) = (Vec::new(), Instant::now());
+        for (_, reading) in finished {
+            results.extend(reading.await??);
+        }
         for content in waiting.into_iter().take_while(|_| began.elapsed() < BATCH_TIME) {
             if !self.claim_content(&content).await? {
                 continue;
             }
-            let read = async {
-                self.read_text(content.format.parse().unwrap_or(Format::Text), &self.blobs.path(&content.blob).await?)
-                    .await
-            };
-            let result = match read
-                .await
-                .inspect_err(|error| tracing::error!("cannot read the file {}: {error}", content.blob))
-            {
-                Err(_) => (KnowledgeStatus::Error, Some("The server could not read its copy of the file.".into()), 0),
-                Ok(Err(Unusable::Unreadable(reason))) => (KnowledgeStatus::Error, Some(reason), 0),
-                Ok(Err(Unusable::Empty(reason))) => (KnowledgeStatus::NotSearchable, Some(reason), 0),
-                Ok(Ok(passages)) => match self.store_passages(&content.id, passages).await {
-                    Err(error) if error.is_not_found() => continue,
-                    count => (KnowledgeStatus::Searchable, None, count?),
-                },
-            };
-            results.push((content.id, result));
+            let (id, mut reading) = (content.id.clone(), tokio::spawn(self.clone().read_content(content)));
+            let patience = if slow.len() < MOST_SLOW_FILES { BATCH_TIME } else { Duration::MAX };
+            match tokio::time::timeout(patience, &mut reading).await {
+                Ok(read) => results.extend(read??),
+                Err(_) => drop(slow.insert(id, reading)),
+            }
         }
         self.update_index(
             results.iter().filter(|(_, result)| result.2 > 0).map(|(id, _)| id.clone()).collect(),
@@ -147,6 +149,23 @@ impl Service {
         tx.commit().await?;
         self.library.embedder.work.notify_one();
         Ok(true)
+    }
+
+    async fn read_content(self, content: content::Model) -> Result<Read> {
+        let read = async {
+            self.read_text(content.format.parse().unwrap_or(Format::Text), &self.blobs.path(&content.blob).await?).await
+        };
+        let result =
+            match read.await.inspect_err(|error| tracing::error!("cannot read the file {}: {error}", content.blob)) {
+                Err(_) => (KnowledgeStatus::Error, Some("The server could not read its copy of the file.".into()), 0),
+                Ok(Err(Unusable::Unreadable(reason))) => (KnowledgeStatus::Error, Some(reason), 0),
+                Ok(Err(Unusable::Empty(reason))) => (KnowledgeStatus::NotSearchable, Some(reason), 0),
+                Ok(Ok(passages)) => match self.store_passages(&content.id, passages).await {
+                    Err(error) if error.is_not_found() => return Ok(None),
+                    count => (KnowledgeStatus::Searchable, None, count?),
+                },
+            };
+        Ok(Some((content.id, result)))
     }
 
     /// The same bytes give the same passages, so those of an earlier try stand. Gives how many there are.

@@ -81,7 +81,7 @@ impl Service {
         );
         command
             .arg("extract")
-            .arg(format.to_string())
+            .args([format.to_string(), self.limits.extract_seconds.to_string()])
             .stdin(file)
             .stdout(output.try_clone()?)
             .stderr(Stdio::null())

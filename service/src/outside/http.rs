@@ -121,6 +121,9 @@ impl Standing {
         };
         match reply.await {
             Ok((status, body)) => {
+                if status == 401 {
+                    self.service.forget_token(&self.run.agent_id, url).await?;
+                }
                 Ok(Sent::Answered((status, secrets.mask(String::from_utf8_lossy(&body).into_owned()))))
             }
             Err(error) if exchange.method == HttpMethod::Get || matches!(error, ambit_outbound::Error::Connect(_)) => {

@@ -196,10 +196,12 @@ impl Standing {
         let call = client.call_tool(CallToolRequestParams::new(name.to_owned()).with_arguments(arguments));
         Ok(match tokio::time::timeout(CALL_PATIENCE, call).await {
             Ok(Ok(result)) => {
-                let texts = result
-                    .content
-                    .iter()
-                    .map(|block| block.as_text().map_or("[something that is not text]", |block| &block.text));
+                let texts = result.content.iter().map(|block| {
+                    let block = serde_json::json!(block);
+                    let text =
+                        ["/text", "/resource/text", "/uri"].into_iter().find_map(|part| block.pointer(part)?.as_str());
+                    text.unwrap_or("[something that is not text]").to_owned()
+                });
                 let text = Some(texts.collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty());
                 let text = text.or(result.structured_content.map(|content| content.to_string())).unwrap_or_default();
                 Sent::Answered((result.is_error != Some(true), secrets.mask(text)))

@@ -205,6 +205,22 @@ impl Service {
         tokio::spawn(async move { service.fresh_token(&link.row.id).await }).await?.map(Some)
     }
 
+    /// After a 401: a token may end before the time that it named, or name none.
+    pub(super) async fn forget_token(&self, agent_id: &str, url: &Url) -> Result<()> {
+        let origin = url.origin().ascii_serialization();
+        for link in self.links_of(agent_id).await?.iter().filter(|link| link.settings.origins.contains(&origin)) {
+            let tx = self.store.begin().await?;
+            let row = tx.lock(service_link::Entity::find_by_id(&link.row.id), "service").await?;
+            let secrets: ServiceSecrets = self.vault.unseal(&row.id, &row.sealed)?;
+            if secrets.refresh.is_some() || link.settings.authorize_url.is_none() {
+                let sealed = self.vault.seal(&row.id, &ServiceSecrets { access: None, ..secrets })?;
+                tx.save(service_link::Model { sealed, ..row }).await?;
+                tx.commit().await?;
+            }
+        }
+        Ok(())
+    }
+
     /// One refresh at a time is marked in the database, since a service may revoke a refresh token that is sent twice.
     async fn fresh_token(&self, id: &str) -> Result<String> {
         let (link, (client, endpoint, secrets)) = loop {

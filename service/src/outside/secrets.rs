@@ -33,12 +33,23 @@ impl Secrets {
     /// Each value as it is and as programs commonly encode it, with its mask. Longer ones come first, since one may hold another.
     fn spellings(&self) -> Vec<(String, String)> {
         let spell = |(name, value): (&String, &String)| {
-            let (json, url) = (
+            let (json, url): (_, String) = (
                 serde_json::Value::from(value.as_str()).to_string(),
                 url::form_urlencoded::byte_serialize(value.as_bytes()).collect(),
             );
             let base64 = base64::engine::general_purpose::STANDARD_NO_PAD.encode(value);
+            // Inside a longer text, as with Basic authentication, base64 spells it in one of three ways.
+            let within = |before: usize| {
+                let whole = base64::engine::general_purpose::STANDARD_NO_PAD.encode(" ".repeat(before) + value);
+                whole[(before * 4).div_ceil(3)..(before + value.len()) * 4 / 3].to_owned()
+            };
+            let in_path = url.replace('+', "%20").replace("%7E", "~").replace('*', "%2A");
             let spellings = [
+                (in_path.replace("%2F", "/"), " in a path"),
+                (in_path, " in a path's part"),
+                (within(0), " in base64, 0"),
+                (within(1), " in base64, 1"),
+                (within(2), " in base64, 2"),
                 (value.clone(), ""),
                 (json[1..json.len() - 1].to_owned(), " in JSON"),
                 (url, " in a URL"),
@@ -48,7 +59,8 @@ impl Secrets {
             spellings.map(|(spelling, form)| (spelling, format!("[secret {name}{form}]")))
         };
         let mut spellings: Vec<_> = self.0.iter().flat_map(spell).collect();
-        spellings.sort_by_key(|(spelling, _)| std::cmp::Reverse(spelling.len()));
+        // Of two that are alike, the plainer name stands.
+        spellings.sort_by_key(|(spelling, mask)| (std::cmp::Reverse(spelling.len()), mask.len()));
         spellings
     }
 

@@ -59,7 +59,9 @@ impl Service {
         self.check_wishes(permit, &wishes, faults).await?;
 
         let Wishes { outputs, callback_after } = wishes;
-        let asked = (idempotency_key.is_some()).then(|| to_json(&(&message, &outputs))).transpose()?;
+        let asked = (idempotency_key.is_some())
+            .then(|| to_json(&(&message, &outputs, callback_after.is_some())))
+            .transpose()?;
         let idempotency = idempotency_key
             .zip(asked)
             .map(|(key, asked)| (key_hash(&proposed, &key), digest(&[&proposed.fingerprint(), &asked])));
@@ -98,6 +100,11 @@ impl Service {
         let mut faults = Faults::under("");
         faults.text("text", &text, usize::from(files.is_empty()), self.limits.message_chars);
         faults.text("idempotencyKey", &idempotency_key, 1, 255);
+        faults.require(
+            !conversation.context.dry_run || wishes.callback_after.is_none(),
+            "callback",
+            "A dry run publishes nothing.",
+        );
         self.check_wishes(&permit, &wishes, faults).await?;
 
         let (mut attachments, mut rows, mut _keeping) = (Vec::new(), Vec::new(), None);
@@ -115,7 +122,7 @@ impl Service {
         let idempotency = idempotency_key.map(|key| {
             Ok::<_, Error>((
                 key_hash(conversation, &key),
-                digest(&[conversation_id, &to_json(&(&text, &attachments, &outputs))?]),
+                digest(&[conversation_id, &to_json(&(&text, &attachments, &outputs, callback_after.is_some()))?]),
             ))
         });
         let asking = Asking {

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Entry, Run, ToolCall, reply_in};
+use super::{Entry, Run, Sight, ToolCall, reply_in};
 use crate::document::FieldType;
 use crate::{Result, Service};
 
@@ -57,9 +57,23 @@ impl Service {
         loop {
             let row = self.run_row(&run.row.id).await?;
             if !row.open || (or_waits && row.status == RunStatus::Waiting) || Instant::now() >= deadline {
-                // The credential may have been revoked during the wait.
-                let caller = self.reauthenticate(run.sight.permit.caller()).await?;
-                return Ok(Run::new(row, self.sight(&caller, &run.row.conversation_id).await?));
+                // The credential may have been revoked during the wait. One that has only expired was good when it asked.
+                self.store.catch_up().await?;
+                let (sight, asker) = (&run.sight, run.sight.permit.caller());
+                let caller = self.resolve(&asker.source).await?.narrowed(
+                    asker.conversation_id.clone(),
+                    None,
+                    asker.client.clone(),
+                )?;
+                let sight = match sight.is_own {
+                    true => Arc::new(Sight {
+                        permit: self.permit(&caller, &row.agent_id).await?,
+                        conversation: sight.conversation.clone(),
+                        ..**sight
+                    }),
+                    false => self.sight(&caller, &row.conversation_id).await?,
+                };
+                return Ok(Run::new(row, sight));
             }
             let _ = tokio::time::timeout_at(deadline.min(Instant::now() + LOOK_EVERY), changes.changed()).await;
         }

@@ -16,6 +16,7 @@ pub(crate) fn callback_id(run_id: &str) -> String {
 pub(super) fn check_listed(account: &super::Account) -> Result<()> {
     let is_listed =
         account.settings.actions.iter().any(|listed| listed.eq_ignore_ascii_case(&format!("event/{EVENT}")));
+    FaultCode::Conflict.unless(!account.row.per_person, "callback", "A callback needs a shared connection.")?;
     FaultCode::Forbidden.unless(is_listed, "callback", format!("The connection's actions do not list event/{EVENT}."))
 }
 

@@ -53,27 +53,32 @@ impl Connector {
 
     /// The objects that some verb is allowed on.
     pub async fn objects(&self) -> OrgResult<Vec<Object>> {
-        let usable = |object: &&Object| object.queryable && self.allows_any(&object.name);
+        let allows = self.policy.allowing(&Verb::ALL);
+        let usable = |object: &&Object| object.queryable && allows(&object.name);
         Ok(self.org.objects().await?.iter().filter(usable).cloned().collect())
     }
 
     /// The granted objects that the rules name one by one, which takes no request.
     pub fn named_objects(&self) -> Vec<&str> {
         let named = self.policy.grants.iter().chain(&self.policy.ceiling).flat_map(|rule| &rule.objects);
-        let mut names: Vec<&str> =
-            named.map(String::as_str).filter(|name| *name != "*" && self.allows_any(name)).collect();
-        names.sort_by_key(|name| name.to_ascii_lowercase());
+        let allows = self.policy.allowing(&Verb::ALL);
+        let mut names: Vec<&str> = named.map(String::as_str).filter(|name| *name != "*" && allows(name)).collect();
+        names.sort_by_cached_key(|name| name.to_ascii_lowercase());
         names.dedup_by(|a, b| a.eq_ignore_ascii_case(b));
         names
     }
 
     pub fn allows_every_object(&self) -> bool {
-        self.allows_any("*")
+        Verb::ALL.into_iter().any(|verb| self.policy.allows("*", verb))
     }
 
     /// Whether the verb is allowed on any object at all.
     pub fn has_verb(&self, verb: Verb) -> bool {
-        self.named_objects().into_iter().chain(["*"]).any(|object| self.policy.allows(object, verb))
+        let rules = self.policy.grants.iter().chain(&self.policy.ceiling).filter(|rule| rule.verbs.contains(&verb));
+        let is_in_both = [&self.policy.grants, &self.policy.ceiling]
+            .iter()
+            .all(|rules| rules.iter().any(|rule| rule.verbs.contains(&verb)));
+        is_in_both && rules.flat_map(|rule| &rule.objects).any(|object| self.policy.allows(object, verb))
     }
 
     /// Rules on fields that the agent cannot see are left out.
@@ -108,10 +113,6 @@ impl Connector {
     pub fn record_origins(&self) -> [String; 2] {
         let login = &self.account.row.login_url;
         [login.clone(), login.replace(".my.salesforce.com", ".lightning.force.com")]
-    }
-
-    fn allows_any(&self, object: &str) -> bool {
-        Verb::ALL.into_iter().any(|verb| self.policy.allows(object, verb))
     }
 }
 

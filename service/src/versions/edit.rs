@@ -153,11 +153,14 @@ impl Service {
         )?;
         if status == VersionStatus::Deployed {
             let rules = &self.organization(&permit.agent().organization_id).await?.settings;
-            let allows = rules.allow_live_edits && rules.deploy_needs == crate::evaluations::DeployNeeds::Nothing;
+            let refusal = "This organization forbids live edits. Start a new version.";
+            FaultCode::Forbidden.unless(rules.allow_live_edits, "live", refusal)?;
+            let refusal =
+                "This organization deploys only tested revisions, so it allows no live edit. Start a new version.";
             FaultCode::Forbidden.unless(
-                allows,
+                rules.deploy_needs == crate::evaluations::DeployNeeds::Nothing,
                 "live",
-                "This organization forbids live edits. Start a new version.",
+                refusal,
             )?;
             self.check_deployer(permit).await?;
         }
@@ -208,6 +211,9 @@ impl Service {
         let row = version::Model { revision: row.revision + 1, submitted_by: None, ..row };
         tx.add_revision(permit.caller(), &row, &document).await?;
         tx.save(row.clone()).await?;
+        if row.status == VersionStatus::Deployed {
+            tx.take_back_autonomy(&agent.id, None).await?;
+        }
         if before.secrets != document.secrets {
             release_secrets(&tx, &row, &document).await?;
         }

@@ -173,7 +173,7 @@ impl Service {
             return Ok((earlier.id, true));
         }
         let TriggerSettings { name, description, mode, conversation_id, per_hour } = from_json(&row.settings)?;
-        self.count_event(id, per_hour).await?;
+        self.count_event(id, &digest(&[&event])[..16], per_hour).await?;
         let conversation_id = if mode == TriggerMode::LastConversation {
             self.last_conversation(&permit).await?
         } else {
@@ -194,16 +194,20 @@ impl Service {
         Ok((run.row.id.clone(), false))
     }
 
-    async fn count_event(&self, id: &str, per_hour: i32) -> Result<()> {
+    /// Copies of one event that come together count once.
+    async fn count_event(&self, id: &str, event: &str, per_hour: i32) -> Result<()> {
         let (tx, now) = (self.store.begin().await?, Time::now());
         let row = tx.lock(trigger::Entity::find_by_id(id), "trigger").await?;
-        let mut recent: Vec<Time> = from_json(&row.recent)?;
-        recent.retain(|at| now < at.plus_seconds(HOUR_SECONDS));
-        if let Some(oldest) = recent.first().filter(|_| recent.len() >= per_hour as usize) {
+        let mut recent: Vec<(Time, String)> = from_json(&row.recent)?;
+        recent.retain(|(at, _)| now < at.plus_seconds(HOUR_SECONDS));
+        if recent.iter().any(|(_, counted)| counted == event) {
+            return Ok(());
+        }
+        if let Some((oldest, _)) = recent.first().filter(|_| recent.len() >= per_hour as usize) {
             let seconds = (oldest.plus_seconds(HOUR_SECONDS).0 - now.0).unsigned_abs() / 1000 + 1;
             return Err(Error::Overloaded(format!("This trigger takes {per_hour} events an hour."), seconds));
         }
-        recent.push(now);
+        recent.push((now, event.to_owned()));
         tx.save(trigger::Model { recent: to_json(&recent)?, ..row }).await?;
         tx.commit().await
     }
