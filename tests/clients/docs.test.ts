@@ -1,21 +1,32 @@
 // Runs every `graphql` block of the README and the docs, in order, on a fresh server for each page.
 //
 // A block's variables come from earlier results: `agent { id }` gives `$agentId`, and any other scalar goes by its
-// own name. A `json` block that directly follows one is the result that it must give.
+// own name. A `json` block that directly follows one is the result that it must give. The first agent's page also has
+// its `curl` and `ambit eval` commands run.
 
 import assert from 'node:assert/strict';
+import { execFile } from 'node:child_process';
 import { generateKeyPairSync } from 'node:crypto';
-import { once } from 'node:events';
 import { readdirSync, readFileSync } from 'node:fs';
-import { createServer } from 'node:http';
-import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
-import { json } from 'node:stream/consumers';
 import { test, type TestContext } from 'node:test';
+import { promisify } from 'node:util';
 import { buildSchema, getOperationAST, parse } from 'graphql';
 import { createClient } from 'graphql-ws';
 import WebSocket from 'ws';
-import { call, createAgent, eventually, ROOT, type Server, startPracticeOrg, startServer } from './support';
+import {
+  BINARY,
+  call,
+  createAgent,
+  eventually,
+  type Output,
+  type Prompt,
+  ROOT,
+  type Server,
+  startModel,
+  startPracticeOrg,
+  startServer,
+} from './support';
 
 type Values = Record<string, unknown>;
 
@@ -26,9 +37,18 @@ const PAGES = ['README.md', ...DOCS.filter((name) => name.endsWith('.md')).map((
 const BLOCK = /^```graphql\n([^`]*)```(?:\n\n```json\n([^`]*)```)?$/gm;
 /** Looser than `BLOCK`, so that a block which that one misses fails its page. */
 const OPENING = /(?:```|~~~)\s*(?:graphql|gql)/gi;
+const COMMAND = /^```sh\n((?:curl|ambit eval) [^`]*)```$/gm;
+const FIRST_AGENT = 'docs/first-agent.md';
+const PRACTICE_URL = 'http://127.0.0.1:9001';
 
 /** The fields whose `id` goes by another name than their own. */
-const NOUNS: Record<string, string> = { latestVersion: 'version', approvalRequests: 'approval' };
+const NOUNS: Record<string, string> = {
+  latestVersion: 'version',
+  approvalRequests: 'approval',
+  pendingApprovals: 'approval',
+  conversations: 'conversation',
+  scenarios: 'scenario',
+};
 
 const KEYS = generateKeyPairSync('rsa', {
   modulusLength: 2048,
@@ -37,41 +57,56 @@ const KEYS = generateKeyPairSync('rsa', {
 });
 const HANDBOOK = new File(['# Warranty\n\nA gateway has a warranty of three years.\n'], 'handbook.md');
 
-/** Creates a task when it is asked for one, and otherwise only acknowledges. Gives the settings that use it. */
-async function startModel(t: TestContext): Promise<string> {
-  const server = createServer(async (request, response) => {
-    const { messages } = (await json(request)) as { messages: { role: string; content: string }[] };
-    const last = messages[messages.length - 1];
-    const creates = last.role === 'user' && last.content.includes('Add a task');
-    const task = { object: 'Task', records: [{ Subject: 'Call Larkspur Freight' }] };
-    const create = { name: 'salesforce_create', arguments: JSON.stringify(task) };
-    const delta = creates
-      ? { tool_calls: [{ index: 0, id: 'call_1', type: 'function', function: create }] }
-      : { content: 'Done.' };
-    const chunks = [
-      { choices: [{ index: 0, delta }] },
-      { choices: [{ index: 0, delta: {}, finish_reason: creates ? 'tool_calls' : 'stop' }] },
-      { choices: [], usage: { prompt_tokens: 100, completion_tokens: 10, total_tokens: 110 } },
-    ];
-    response.writeHead(200, { 'content-type': 'text/event-stream' });
-    response.end(`${chunks.map((chunk) => `data: ${JSON.stringify(chunk)}\n\n`).join('')}data: [DONE]\n\n`);
-  });
-  await once(server.listen(0, '127.0.0.1'), 'listening');
-  t.after(() => server.close());
-  return `[models.scripted]
-    provider = "openai-compatible"
-    url = "http://127.0.0.1:${(server.address() as AddressInfo).port}/v1"
-    name = "scripted"
-    input_price = 1.0
-    output_price = 5.0`;
+/** Creates a task or hands over when it is asked to, and otherwise only acknowledges. */
+function script({ said, results }: Prompt): Output[] {
+  if (results.length === 0 && said.includes('Add a task')) {
+    return [{ tool: 'salesforce_create', arguments: { object: 'Task', records: [{ Subject: 'Call Larkspur Freight' }] } }];
+  }
+  if (results.length === 0 && said.includes('talk to a person')) {
+    return [{ tool: 'task_hand_over', arguments: { reason: 'They asked for a person.' } }];
+  }
+  return ['Done.'];
 }
+
+const connect = (ceiling: string) => [
+  `mutation ($loginUrl: String!, $clientId: String!, $clientSecret: String!) {
+    salesforceConnectionCreate(input: {
+      label: "Practice", flow: CLIENT_CREDENTIALS, loginUrl: $loginUrl, clientId: $clientId,
+      clientSecret: $clientSecret, ceiling: [${ceiling}]
+    }) { account { id } userErrors { message } }
+  }`,
+  `mutation ($agentId: ID!, $accountId: ID!) {
+    integrationAdd(agentId: $agentId, accountId: $accountId) { userErrors { message } }
+  }`,
+];
+const DEPLOY_AND_DRAFT = `mutation ($versionId: ID!) {
+  versionDeploy(id: $versionId) { userErrors { message } }
+  versionCreate(fromId: $versionId) { version { id } userErrors { message } }
+}`;
+const READ_ALL = '{scope: ["*"], permissions: [READ]}';
+
+/** What some pages need besides a deployed agent and its draft. */
+const SET_UP: Record<string, string[]> = {
+  'docs/runs.md': connect('{scope: ["Task"], permissions: [CREATE]}'),
+  'docs/evidence.md': [
+    ...connect(READ_ALL),
+    `mutation ($versionId: ID!) {
+      versionUpdate(id: $versionId, patch: {tools: [SALESFORCE_DATA], grants: [${READ_ALL}]}) { userErrors { message } }
+    }`,
+    DEPLOY_AND_DRAFT,
+    `mutation ($agentId: ID!) {
+      conversationStart(input: {agentId: $agentId, message: "SELECT Name, Email FROM Contact"}) { run { id } }
+    }`,
+  ],
+};
 
 /** Gives a server with what the page takes for granted, and the values that its reader would have. */
 async function prepare(t: TestContext, page: string) {
   const org = await startPracticeOrg();
   t.after(org.stop);
-  const model = ['docs/runs.md', 'docs/salesforce.md'].includes(page) ? await startModel(t) : '';
-  const server = await startServer(`[outbound]\nallow = ["${org.address}"]\n${model}`);
+  const model = ['docs/runs.md', 'docs/salesforce.md', 'docs/tasks.md'].includes(page) ? await startModel(script) : null;
+  t.after(() => model?.stop());
+  const server = await startServer(`[outbound]\nallow = ["${org.address}"]\n${model?.settings ?? ''}`);
   t.after(server.stop);
 
   const values: Values = {
@@ -83,34 +118,15 @@ async function prepare(t: TestContext, page: string) {
     certificate: KEYS.publicKey,
     file: HANDBOOK,
   };
-  if (['docs/api.md', 'docs/building.md'].includes(page)) return { server, values };
+  if (['docs/api.md', 'docs/building.md', FIRST_AGENT].includes(page)) return { server, values };
 
   Object.assign(values, await createAgent(server, 'Help desk'));
-  const setUp = [
-    '{ viewer { organization { id } } }',
-    `mutation ($versionId: ID!) {
-      versionDeploy(id: $versionId) { userErrors { message } }
-      versionCreate(fromId: $versionId) { version { id } userErrors { message } }
-    }`,
-  ];
-  if (page === 'docs/runs.md') {
-    setUp.push(
-      `mutation ($loginUrl: String!, $clientId: String!, $clientSecret: String!) {
-        salesforceConnectionCreate(input: {
-          label: "Practice", flow: CLIENT_CREDENTIALS, loginUrl: $loginUrl, clientId: $clientId,
-          clientSecret: $clientSecret, ceiling: [{scope: ["Task"], permissions: [CREATE]}]
-        }) { account { id } userErrors { message } }
-      }`,
-      `mutation ($agentId: ID!, $accountId: ID!) {
-        integrationAdd(agentId: $agentId, accountId: $accountId) { userErrors { message } }
-      }`,
-    );
-  }
+  const setUp = ['{ viewer { organization { id } } }', DEPLOY_AND_DRAFT, ...(SET_UP[page] ?? [])];
   for (const query of setUp) await run(server, query, values);
   return { server, values };
 }
 
-/** Gives the last result of a run's subscription, and the first of one that never ends. */
+/** Gives the last result of a run's or an evaluation's subscription, and the first of one that never ends. */
 async function subscribe(server: Server, query: string, variables: Values): Promise<Values> {
   const client = createClient({
     url: `${server.url.replace('http', 'ws')}/graphql`,
@@ -123,7 +139,7 @@ async function subscribe(server: Server, query: string, variables: Values): Prom
     for await (const { data, errors } of client.iterate({ query, variables })) {
       assert.equal(errors, undefined, JSON.stringify(errors));
       last = data;
-      if (!data?.runEvents) break;
+      if (!data?.runEvents && !data?.evaluationProgress) break;
     }
     assert.ok(last, 'the subscription gave nothing');
     return last;
@@ -153,7 +169,7 @@ function collect(value: unknown, parent: string, found: Values = {}): Values {
     for (const item of value) collect(item, parent, found);
   } else if (typeof value === 'object' && value !== null) {
     for (const [name, member] of Object.entries(value)) {
-      if (typeof member === 'object') collect(member, name, found);
+      if (typeof member === 'object') collect(member, name === 'nodes' ? parent : name, found);
       else found[name === 'id' ? `${NOUNS[parent] ?? parent}Id` : name] = member;
     }
   }
@@ -163,7 +179,7 @@ function collect(value: unknown, parent: string, found: Values = {}): Values {
 /** Does what a reader would before going on: signs in, and waits for a file or a run. */
 async function settle(server: Server, found: Values, values: Values) {
   if (found.authorizeUrl) assert.match(await (await fetch(String(found.authorizeUrl))).text(), /is connected/);
-  if (found.fileId) {
+  if (found.fileId || found.status === 'INDEXING') {
     await eventually('the file to be searchable', async () => {
       const { knowledgeFiles } = await call<{ knowledgeFiles: { status: string }[] }>(
         server,
@@ -194,10 +210,15 @@ async function run(server: Server, query: string, values: Values): Promise<Value
   const names = (operation.variableDefinitions ?? []).map(({ variable }) => variable.name.value);
   const variables = Object.fromEntries(names.map((name) => [name, values[name]]));
   const data = await (operation.operation === 'subscription' ? subscribe : post)(server, query, variables);
-  const found = collect(data, '');
-  Object.assign(values, found);
-  await settle(server, found, values);
+  Object.assign(values, collect(data, ''));
+  for (const [name, field] of Object.entries(data)) await settle(server, collect(field, name), values);
   return data;
+}
+
+async function runCommand(server: Server, command: string, values: Values) {
+  const env = { PATH: process.env.PATH, BINARY, AMBIT_URL: server.url, AMBIT_KEY: server.key, AGENT_ID: String(values.agentId) };
+  const { stdout } = await promisify(execFile)('sh', ['-c', command.replace(/^ambit /, '"$BINARY" ')], { env });
+  assert.match(stdout, command.startsWith('curl') ? /"COMPLETED".*"WAITING"/ : /2 passed and 0 failed/);
 }
 
 for (const page of PAGES) {
@@ -209,9 +230,12 @@ for (const page of PAGES) {
     const blocks = [...text.matchAll(BLOCK)];
     assert.equal(blocks.length, openings, 'a block is written in a way that this test does not run');
     const { server, values } = await prepare(t, page);
-    for (const { 1: query, 2: expected, index } of blocks) {
+    const commands = page === FIRST_AGENT ? [...text.matchAll(COMMAND)] : [];
+    for (const block of [...blocks, ...commands].sort((a, b) => a.index - b.index)) {
+      const { 1: source, 2: expected, index } = block;
       await t.test(`line ${text.slice(0, index).split('\n').length}`, async () => {
-        const data = await run(server, query, values);
+        if (commands.includes(block)) return runCommand(server, source, values);
+        const data = await run(server, source.replace(PRACTICE_URL, String(values.loginUrl)), values);
         if (expected) assert.deepEqual(data, JSON.parse(expected));
       });
     }
