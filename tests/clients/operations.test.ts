@@ -306,7 +306,7 @@ test('the move to PostgreSQL', async (t) => {
   await t.test("no error shows the database's password", async () => {
     for (const password of ['hunter2', 'hunter2/#?']) {
       const AMBIT_DATABASE_URL = url.replace('postgres@', `nobody:${password}@`);
-      assert.doesNotMatch(await fails(/database/, settings('typo', { AMBIT_DATABASE_URL }), 'serve'), /hunter2/);
+      assert.doesNotMatch(await fails(/database_url/i, settings('typo', { AMBIT_DATABASE_URL }), 'serve'), /hunter2/);
     }
   });
 });
