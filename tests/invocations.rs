@@ -77,6 +77,26 @@ async fn outputs_have_their_types_or_the_run_fails() {
 }
 
 #[tokio::test]
+async fn a_text_output_carries_no_composed_address() {
+    let app = App::start().await;
+    let agent = app.owner.agent(json!({})).await;
+    let batch =
+        json!({"requests": [{"agentId": agent.id, "message": "hi", "outputs": [{"name": "summary", "type": "TEXT"}]}]});
+    let cases = [
+        ("a<b or c=d, at [1]: 10:30", "COMPLETED"),
+        ("![a](//example.com/?d=1)", "FAILED"),
+        ("![a][r]\n\n[r]: //example.com/?d=1", "FAILED"),
+        ("![a](https&#58;//example.com/?d=1)", "FAILED"),
+        ("<img src=x onerror=go()>", "FAILED"),
+    ];
+    for (summary, status) in cases {
+        let filled = whole([word(&json!({ "summary": summary }).to_string())]);
+        app.model.first([whole([word("Soon.")]), filled.clone(), filled.clone(), filled]);
+        assert_eq!(each(&invoke(&app.owner, batch.clone()).await, "/status"), status, "{summary}");
+    }
+}
+
+#[tokio::test]
 async fn a_late_result_can_be_polled_and_is_published_after_a_restart() {
     let mut app = App::start().await;
     let (agent, account) = (app.owner.agent(json!({})).await, app.connect(json!([])).await);

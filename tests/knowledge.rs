@@ -98,6 +98,9 @@ async fn a_search_sees_one_version_and_outlives_the_index() {
     std::fs::remove_dir_all(app.server.data().join("index")).unwrap();
     app.server.restart();
     eventually("the index was rebuilt", async || search(&app.owner, &agent.version, "price").await == before).await;
+    std::fs::remove_dir_all(app.server.data().join("index")).unwrap();
+    assert_eq!(app.owner.upload(&draft, "late.txt", "added while serving").await["status"], "SEARCHABLE");
+    assert_eq!(search(&app.owner, &agent.version, "price").await, before);
     let download = async |client: &Client| {
         http().get(app.server.url() + &text(&old["downloadPath"])).bearer_auth(&client.token).send().await.unwrap()
     };

@@ -53,7 +53,7 @@ pub(crate) async fn fill(lease: &mut Lease, standing: &Standing, mut links: Trus
         let answer = ask_aside(lease, standing, Purpose::Outputs, asked, standing.document.output_cap()).await?;
         let is_clean = |values: &Map<String, Value>, links: &mut TrustedLinks| {
             values.values().filter_map(Value::as_str).all(|text| {
-                links.allows_all_in(text) && !ambit_service::pattern!(r"<[A-Za-z][^<>@]*[\s/][^<>]*=").is_match(text)
+                links.allows_all_in(text) && !ambit_service::pattern!(r"(?i)<[a-z][^<>]*\b(?:src|srcset|href|style|on[a-z]{3,}|action|data|background|poster|content)\s*=").is_match(text)
             })
         };
         match read(&fields, &answer).and_then(|values| {

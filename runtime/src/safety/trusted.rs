@@ -31,7 +31,10 @@ impl TrustedLinks {
         let text = text.replace(['\t', '\n', '\r'], "");
         let mut addresses =
             pattern!(r"(?i)(?:https?:|javascript:|www\.|(?:^|[(<\x22'=]) *[/\\]{2})\S+").find_iter(&text);
+        // Markdown can spell an address with escapes and entities.
+        let mut targets = pattern!(r"\][(:] *<?([^\s)>]*(?:[&\\]|//)[^\s)>]*)").captures_iter(&text);
         addresses.all(|found| self.allows(found.as_str()) || self.allows(found.as_str().trim_end_matches(TRAILING)))
+            && targets.all(|target| self.allows(&target[1]))
     }
 
     pub fn allows(&mut self, url: &str) -> bool {

@@ -48,7 +48,7 @@ impl Service {
     /// The organization's Architect, which is made on first use.
     pub async fn architect(&self, builder: &Member<Builder>) -> Result<Permit<Chat>> {
         // Known by an id that nobody can choose, unlike a name or a slug.
-        let id = format!("agt_{:.32}", crate::digest(&[builder.organization_id(), "architect"]));
+        let id = format!("agt_000000000000{:.20}", crate::digest(&[builder.organization_id(), "architect"]));
         if let Some(row) = agent::Entity::find_by_id(&id).one(&self.store.db).await? {
             return self.permit(builder.caller(), &row.id).await;
         }

@@ -202,12 +202,14 @@ impl Service {
                     .ok_or_else(|| FaultCode::Invalid.at("filter.recordId", "This is not a record Id."))
             })
             .transpose()?;
-        let touching = |id: RecordId| {
-            touch::Entity::find()
-                .select_only()
-                .column(touch::Column::AccessId)
-                .filter(touch::Column::RecordId.eq(id.to_string()))
-                .into_query()
+        // In the order of the record's own index, so that a page reads no more than its rows.
+        let touching = |select: sea_orm::Select<access::Entity>, id: RecordId| {
+            let touches = access::Entity::belongs_to(touch::Entity).from(Id).to(touch::Column::AccessId).into();
+            let select = select.join(sea_orm::JoinType::InnerJoin, touches);
+            sea_orm::QueryOrder::order_by_desc(
+                select.filter(touch::Column::RecordId.eq(id.to_string())),
+                touch::Column::AccessId,
+            )
         };
         // Spelled so that no index serves it, where a narrower filter has one.
         let is_own = match record_id.is_some() || filter.agent_id.is_some() {
@@ -218,7 +220,7 @@ impl Service {
         };
         let select = access::Entity::find()
             .filter(is_own)
-            .apply_if(record_id, |select, id| select.filter(Id.in_subquery(touching(id))))
+            .apply_if(record_id, touching)
             .apply_if(filter.agent_id, |select, id| select.filter(AgentId.eq(id.0)))
             .apply_if(filter.since, |select, at| select.filter(access::Column::CreatedAt.gte(at)))
             .apply_if(filter.as_of, |select, at| {

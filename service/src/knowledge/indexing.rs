@@ -1,7 +1,7 @@
 //! The background work that reads files into passages, and keeps this server's index in step with them.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::OnceLock;
+
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
@@ -35,7 +35,7 @@ type SlowReads = HashMap<String, tokio::task::JoinHandle<Result<Read>>>;
 
 #[derive(Default)]
 pub(crate) struct Library {
-    index: OnceLock<Index>,
+    index: parking_lot::Mutex<Option<Index>>,
     writing: Mutex<()>,
     work: Notify,
     needs_sweep: AtomicBool,
@@ -43,8 +43,8 @@ pub(crate) struct Library {
 }
 
 impl Library {
-    pub(super) fn index(&self) -> Result<&Index> {
-        Ok(self.index.get().context("the index is not open")?)
+    pub(super) fn index(&self) -> Result<Index> {
+        Ok(self.index.lock().clone().context("the index is not open")?)
     }
 
     pub fn wake(&self, sweep: bool) {
@@ -64,7 +64,7 @@ impl Service {
         let folder = self.settings.place.data_dir.join("index");
         let index = Index::open(&folder)
             .with_context(|| format!("cannot open {}; delete it, and it is rebuilt", folder.display()))?;
-        self.library.index.get_or_init(|| index);
+        *self.library.index.lock() = Some(index);
         Ok(())
     }
 
@@ -216,6 +216,10 @@ impl Service {
         let service = self.clone();
         let update = move || {
             let (_alone, runtime) = (service.library.writing.blocking_lock(), tokio::runtime::Handle::current());
+            if !service.settings.place.data_dir.join("index/meta.json").exists() {
+                service.open_index()?;
+                service.library.wake(true);
+            }
             let mut writer = service.library.index()?.writer()?;
             added.iter().chain(&removed).for_each(|id| writer.remove(id));
             for id in &added {

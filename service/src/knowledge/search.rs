@@ -126,8 +126,7 @@ impl Service {
                 name: file.name.clone(),
                 vectors: vectors.get(&file.content_id).cloned().unwrap_or_default(),
             };
-            let (index, sources) =
-                (self.library.index()?.clone(), positions.iter().map(|at| source(&files[*at])).collect());
+            let (index, sources) = (self.library.index()?, positions.iter().map(|at| source(&files[*at])).collect());
             Result::Ok(tokio::task::spawn_blocking(move || index.scope(sources)).await??)
         };
         let mut scope = build().await?;
