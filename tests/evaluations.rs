@@ -86,6 +86,12 @@ async fn an_evaluation_checks_each_expectation_and_leaves_nothing_behind() {
         .await;
     assert_eq!(each(&compared, "/to/passed"), each(&evaluation["results"], "/passed"));
 
+    let replies = async |client: &Client| {
+        each(&client.ok("evaluation", json!({"id": again["id"]}), "results { reply }").await["results"], "/reply")
+    };
+    assert_has(replies(&app.owner).await, "Done.");
+    assert_lacks(replies(&app.owner.user("BUILDER").await.0).await, "Done.");
+
     let bundle = app.owner.ok("versionExport", json!({ "id": agent.version }), "bundle").await["bundle"].take();
     let stranger = app.server.stranger().await.0;
     let copy = stranger.id("agentImport", json!({"input": {"bundle": bundle}}), "agent { id }").await;
@@ -99,6 +105,7 @@ async fn an_evaluation_checks_each_expectation_and_leaves_nothing_behind() {
 async fn the_architect_drafts_with_its_callers_rights_and_no_wide_grant() {
     let app = App::start().await;
     let (account, (builder, _)) = (app.connect(json!([grant("Contact", "READ")])).await, app.owner.user("ADMIN").await);
+    app.owner.draft(json!({"name": "Ambit Architect"})).await;
     let conversation = builder.id("architectStart", json!({}), "conversation { id }").await;
     let using = async |tool, arguments| builder.say(&conversation, &call(tool, arguments)).await["toolCalls"][0].take();
     assert_has(

@@ -127,10 +127,13 @@ async fn autonomy_is_earned_by_approvals_lost_by_an_undo_and_shown_in_trust() {
             )
             .await
     };
-    for title in ["a", "b", "c"] {
+    let approved = async |title| {
         let run = retitle(title).await;
         app.owner.ok("approvalDecide", json!({"id": run["pendingApprovals"][0]["id"], "approve": true}), "").await;
         app.owner.settled(&text(&run["id"])).await;
+    };
+    for title in ["a", "b", "c"] {
+        approved(title).await;
     }
     let unasked = retitle("d").await;
     assert_eq!((&unasked["status"], app.org.field("Contact", &id, "Title")), (&json!("COMPLETED"), json!("d")));
@@ -147,4 +150,24 @@ async fn autonomy_is_earned_by_approvals_lost_by_an_undo_and_shown_in_trust() {
     );
     assert_eq!(parts[2]["evidence"][0], unasked["id"]);
     assert_eq!(seen["performance"], json!([{"runs": 4, "approved": 3, "ratedDown": 1}]));
+
+    for title in ["f", "g", "h"] {
+        approved(title).await;
+    }
+    assert_eq!(report("earnedAutonomy { earned }").await["earnedAutonomy"], json!([{"earned": true}]));
+    app.owner.edit(&agent, json!({"profile": "Another."})).await;
+    assert_eq!(retitle("i").await["status"], "WAITING", "what was earned was another revision's");
+}
+
+#[tokio::test]
+async fn a_compound_field_and_its_parts_count_as_one() {
+    let app = App::start().await;
+    let listing = |field| json!([with(grant("Contact", "READ"), json!({ "fields": [field] }))]);
+    let patch = json!({"tools": ["SALESFORCE_DATA"], "grants": listing("FirstName")});
+    let (agent, account) = (app.owner.agent(patch).await, app.connect(listing("Name")).await);
+    app.owner.ok("integrationAdd", json!({"agentId": agent.id, "accountId": account}), "").await;
+    for (target, count) in [("Contact.FirstName", 1), ("Contact.Name", 1), ("Contact.LastName", 0)] {
+        let found = app.owner.ok("exposure", json!({ "target": target }), "nodes { name }").await;
+        assert_eq!(found["nodes"].as_array().unwrap().len(), count, "{target}");
+    }
 }

@@ -74,6 +74,13 @@ async fn outputs_have_their_types_or_the_run_fails() {
     );
     app.model.answer(move |_| filled("Other"));
     assert_eq!(each(&invoke(&app.owner, batch).await, "/status"), "FAILED");
+
+    let visitor = app.owner.open_to_visitors(&agent, json!({})).await;
+    app.model.answer(obey);
+    assert_eq!(
+        invoke(&visitor, json!({"requests": [{"agentId": agent.id, "message": "hi"}]})).await[0]["reply"],
+        "Done."
+    );
 }
 
 #[tokio::test]

@@ -79,11 +79,12 @@ async fn a_secret_reaches_a_script_and_nothing_else() {
             "",
         )
         .await;
-    let script = "import os; token = os.environ['TOKEN']; print(len(token), token)";
+    let script = "import base64, os; token = os.environ['TOKEN']\nprint(len(token), token, base64.b64encode(b'me:x' + token.encode()))";
     assert_has(&run(&app, &agent, script).await["result"], "14 ");
     let bundle = app.owner.ok("versionExport", json!({ "id": agent.version }), "bundle").await;
     let seen = [run(&app, &agent, script).await, json!(app.model.requests()), bundle, app.server.log().into()];
     assert_lacks(json!(seen), "open-sesame");
+    assert_lacks(json!(seen), "wZW4tc2VzYW1l");
     let visitor = app.owner.open_to_visitors(&agent, json!({})).await;
     let (conversation, browser) = visitor.start_with_token(&agent, json!({})).await;
     browser.say(&conversation, &call("code_run", json!({ "code": script }))).await;

@@ -167,3 +167,13 @@ async fn deep_context_is_refused_and_a_long_search_finds_nothing() {
         json!([])
     );
 }
+
+#[tokio::test]
+async fn an_argument_whose_variable_is_left_out_takes_its_default() {
+    let app = App::start().await;
+    let agent = app.owner.draft(json!({})).await;
+    let query = "mutation ($id: ID!, $live: Boolean, $profile: String) {
+        it: versionUpdate(id: $id, live: $live, patch: {maxSteps: 3, profile: $profile}) { version { maxSteps } } }";
+    let response = app.owner.post().json(&json!({"query": query, "variables": {"id": agent.version}})).send().await;
+    assert_eq!(response.unwrap().json::<Value>().await.unwrap()["data"]["it"], json!({"version": {"maxSteps": 3}}));
+}

@@ -18,6 +18,7 @@ mod key;
 mod knowledge;
 mod limits;
 mod memory;
+mod omitted;
 mod organization;
 mod outside;
 mod plumbing;
@@ -116,7 +117,7 @@ impl Api {
     }
 
     pub async fn execute(&self, caller: Arc<Caller>, mut request: Request) -> Response {
-        plumbing::finish(match limits::check(&mut request) {
+        plumbing::finish(match limits::check(&mut request).and_then(|()| omitted::drop_variables(&mut request)) {
             Ok(()) => self.0.execute(request.data(caller)).await,
             Err(error) => Response::from_errors(vec![error]),
         })
@@ -124,7 +125,7 @@ impl Api {
 
     /// Runs any operation. One that is no subscription gives one response.
     pub fn stream(&self, caller: Arc<Caller>, mut request: Request) -> BoxStream<'static, Response> {
-        match limits::check(&mut request) {
+        match limits::check(&mut request).and_then(|()| omitted::drop_variables(&mut request)) {
             Ok(()) => self.0.execute_stream(request.data(caller)).map(plumbing::finish).boxed(),
             Err(error) => futures::stream::iter([plumbing::finish(Response::from_errors(vec![error]))]).boxed(),
         }

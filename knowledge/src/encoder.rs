@@ -31,7 +31,10 @@ pub fn quantize(parts: &[f32]) -> Vector {
 
 /// The cosine.
 pub(crate) fn similarity(a: &Vector, b: &Vector) -> f32 {
-    let product: i32 = a.parts.iter().zip(&b.parts).map(|(a, b)| i32::from(*a) * i32::from(*b)).sum();
+    let dot = |a: &[i8], b: &[i8]| a.iter().zip(b).map(|(a, b)| i32::from(*a) * i32::from(*b)).sum::<i32>();
+    // Pieces of a fixed length compile to far quicker code.
+    let ((x, x_rest), (y, y_rest)) = (a.parts.as_chunks::<32>(), b.parts.as_chunks::<32>());
+    let product = x.iter().zip(y).map(|(a, b)| dot(a, b)).sum::<i32>() + dot(x_rest, y_rest);
     product as f32 * a.inverse_length * b.inverse_length
 }
 

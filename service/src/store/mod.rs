@@ -83,8 +83,8 @@ impl Store {
                     options.max_connections(connections).map_sqlx_sqlite_opts(move |options| {
                         let options =
                             options.filename(&path).create_if_missing(true).busy_timeout(Duration::from_secs(10));
-                        // Deleted text is overwritten wherever that costs no extra I/O.
-                        let options = options.pragma("secure_delete", "fast").pragma("temp_store", "memory");
+                        // Erased text must not stay readable in freed pages.
+                        let options = options.pragma("secure_delete", "on").pragma("temp_store", "memory");
                         options.journal_mode(SqliteJournalMode::Wal).synchronous(SqliteSynchronous::Full)
                     });
                     options
