@@ -25,7 +25,12 @@ async fn a_batch_runs_all_at_once_in_order_and_a_repeat_calls_no_model() {
     };
     let (results, ()) = tokio::join!(invoke(&app.owner, batch.clone()), all_asked);
     assert_eq!(each(&results, "/reply"), each(&batch["requests"], "/message"));
-    assert_eq!((invoke(&app.owner, batch).await, app.model.requests().len()), (results, 200));
+    assert_eq!((&invoke(&app.owner, batch.clone()).await, app.model.requests().len()), (&results, 200));
+
+    app.owner.ok("agentPause", json!({ "id": agent.id }), "").await;
+    assert_eq!(invoke(&app.owner, batch).await, results);
+    let new = json!({"agentId": agent.id, "message": "hi", "idempotencyKey": "new"});
+    assert_eq!(each(&invoke(&app.owner, json!({ "requests": [new] })).await, "/status"), "REJECTED");
 }
 
 #[tokio::test]

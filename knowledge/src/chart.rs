@@ -74,20 +74,20 @@ fn plot(
     builder.caption(title, ("sans-serif", 24)).margin(16).x_label_area_size(40).y_label_area_size(80);
     let room_for_legend = (high - low) * (0.1 + 0.08 * series.len() as f64);
     let mut chart = builder.build_cartesian_2d(-0.5..labels.len() as f64 - 0.5, low * 1.1..high + room_for_legend)?;
-    let letters = 100 / labels.len().clamp(1, 12);
-    let label = |x: &f64| {
-        labels
-            .get(x.round() as usize)
-            .filter(|_| (x - x.round()).abs() < 1e-6)
-            .map(|label| format!("{label:.letters$}"))
-            .unwrap_or_default()
+    let letters = (120 / labels.len().max(1)).max(12);
+    let longest = labels.iter().map(|label| label.chars().count()).max().unwrap_or(0).min(letters);
+    let ticks = if labels.len() > 12 { (120 / (longest + 3)).min(12) } else { labels.len() };
+    let cut = |label: &String| {
+        if label.chars().count() > letters { format!("{label:.0$}…", letters - 1) } else { label.clone() }
     };
+    let label =
+        |x: &f64| labels.get(x.round() as usize).filter(|_| (x - x.round()).abs() < 1e-6).map(cut).unwrap_or_default();
     chart
         .configure_mesh()
         .disable_x_mesh()
         .light_line_style(WHITE)
         .label_style(("sans-serif", 15))
-        .x_labels(labels.len().min(12) + 1)
+        .x_labels(ticks + 1)
         .x_label_formatter(&label)
         .y_label_formatter(&|y| ((y * 1e9).round() / 1e9).to_string())
         .draw()?;

@@ -193,7 +193,14 @@ impl Service {
             revision: input.revision,
             consultation: None,
         };
-        let document = &self.answering_version(permit, &context).await?.document;
+        // A repeated key gives its run even while the agent is paused. Anything new is refused as it is stored.
+        let may_repeat =
+            input.idempotency_key.is_some() && context.version_id.is_none() && agent.status != AgentStatus::Active;
+        let version = match agent.deployed_version_id.as_ref().filter(|_| may_repeat) {
+            Some(id) => self.load_version(id).await?,
+            None => self.answering_version(permit, &context).await?,
+        };
+        let document = &version.document;
 
         let mut faults = Faults::under("input");
         faults.text("groupKey", &input.group_key, 1, 255);
