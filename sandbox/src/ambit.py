@@ -11,12 +11,14 @@ import os
 import resource
 import sys
 
-# Importing `typing` would take a fifth of a short script's time.
+# Importing `typing` or `pathlib` would take a fifth of a short script's time.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    Record = dict[str, Any]
+    Json = Any
+    Table = Any  # A list of lists, or a pandas object.
+    Record = dict[str, Json]
 
 _answers = os.fdopen(os.dup(0), "rb")
 _messages = os.fdopen(os.dup(1), "wb")
@@ -35,11 +37,11 @@ def _send(message: Record, body: bytes = b"") -> None:
     _messages.flush()
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: Json) -> Json:
     return value.item() if hasattr(value, "item") else str(value)
 
 
-def _ask(message: Record) -> Any:
+def _ask(message: Record) -> Json:
     with _turn:
         _send(message)
         answer = json.loads(_answers.readline())
@@ -48,7 +50,7 @@ def _ask(message: Record) -> Any:
     return answer["value"]
 
 
-def _call(tool: str, **arguments: Any) -> Any:
+def _call(tool: str, **arguments: Json) -> Json:
     given = {name: value for name, value in arguments.items() if value is not None}
     return _ask({"call": {"tool": tool, "arguments": given}})
 
@@ -78,7 +80,7 @@ def delete(object: str, ids: list[str]) -> str:
     return _call("salesforce_delete", object=object, ids=ids)
 
 
-def request(method: str, url: str, headers: dict[str, str] | None = None, body: Any = None) -> Record:
+def request(method: str, url: str, headers: dict[str, str] | None = None, body: Json = None) -> Record:
     """Gives `status` and `text`. A body that is not text is sent as JSON."""
     return _call("web_request", method=method, url=url, headers=headers, body=body)
 
@@ -87,7 +89,7 @@ def ask(prompt: str) -> str:
     return _call("model_ask", prompt=prompt)
 
 
-def create_file(name: str, rows: Any = None, text: str | None = None, chart: str | None = None) -> str:
+def create_file(name: str, rows: Table = None, text: str | None = None, chart: str | None = None) -> str:
     """`rows` is a list of lists that starts with the header, or a DataFrame."""
     if hasattr(rows, "reset_index") and (any(rows.index.names) or not hasattr(rows, "columns")):
         rows = rows.reset_index()
