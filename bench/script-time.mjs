@@ -63,7 +63,7 @@ try {
   for (const [name, all] of Object.entries(times)) {
     const sorted = all.slice(WARM_UP).sort((a, b) => a - b);
     const at = (share) => sorted[Math.ceil(share * RUNS) - 1].toFixed(0);
-    console.log(`${name}: median ${at(0.5)} ms, p95 ${at(0.95)} ms`);
+    console.log(`${name}: fastest ${sorted[0].toFixed(0)} ms, median ${at(0.5)} ms, p95 ${at(0.95)} ms`);
   }
   console.log(`load average: ${loadavg()[0].toFixed(1)}`);
 } finally {

@@ -9,7 +9,17 @@ import { test } from 'node:test';
 import { pathToFileURL } from 'node:url';
 import { promisify } from 'node:util';
 import { CACHE, call, type Server, startPracticeOrg } from './support';
-import { type Agent, outcomes, python, results, type Rig, type Run, startRig, type StoredFile } from './tools/rig';
+import {
+  type Agent,
+  outcomes,
+  python,
+  results,
+  type Rig,
+  type Run,
+  startRig,
+  type Step,
+  type StoredFile,
+} from './tools/rig';
 
 const ACCOUNTS = [
   'Larkspur Freight',
@@ -192,10 +202,19 @@ test('files', { timeout: 600_000 }, async (t) => {
     assert.match((await open(server, [run.files[1]], 'fodg'))[0], /<draw:(frame|polygon|path|rect)/);
   });
 
+  await t.test('a chart of many days shows whole dates', async () => {
+    const days = Array.from({ length: 30 }, (_, at) => [`2030-01-${String(at + 1).padStart(2, '0')}`, at]);
+    const run = await work(clerk, [
+      'file_create',
+      { name: 'days.svg', chart: 'line', rows: [['Day', 'Units'], ...days] },
+    ]);
+    assert.match(await textOf(run.files[0]), /2030-01-01.*2030-01-2\d/s);
+  });
+
   await t.test('a grouped table keeps its labels', async () => {
     const grouped = 'pandas.DataFrame({"region": ["N", "S", "N"], "units": [1, 2, 4]}).groupby("region").sum()';
     const run = await work(analyst, python(`import ambit, pandas\nambit.create_file("units.csv", ${grouped})`));
-    assert.equal(await textOf(run.files[0]), '"region","units"\r\n"N",5\r\n"S",2\r\n');
+    assert.equal(await textOf(run.files[0]), '"region","units"\r\n"N","5"\r\n"S","2"\r\n');
   });
 
   await t.test("a script's query passes the gate", async () => {
@@ -225,7 +244,7 @@ test('files', { timeout: 600_000 }, async (t) => {
   await t.test("a script's own table keeps its cells", async () => {
     const run = await work(clerk, python(OWN_TABLES));
     assert.deepEqual(names(run), ['pairs.tsv', 'tags.csv'], results(run));
-    assert.match(await textOf(run.files[0]), /^"?a"?\t"?b"?\r?\n"?'=1"?\t2/);
+    assert.equal(await textOf(run.files[0]), `"a"\t"b"\r\n"'=1"\t"2"\r\n`);
     assert.match(await textOf(run.files[1]), /red;blue/);
   });
 
@@ -243,6 +262,16 @@ test('files', { timeout: 600_000 }, async (t) => {
     assert.equal(slides.length, 2);
     assert.match(slides[0], /Renewals\s+First point/);
     assert.match(slides[1], /Risks\s+Second point/);
+  });
+
+  await t.test('a document holds no link that the model composed', async () => {
+    const linking = (url: string): Step => [
+      'file_create',
+      { name: 'links.docx', text: `See [the terms](${url}) now.` },
+    ];
+    const plan = rig.plan(linking('https://terms.example/?revenue=48'), linking('https://terms.example/a'));
+    const run = await rig.say(clerk, `${plan} The terms are at https://terms.example/a`);
+    assert.deepEqual(outcomes(run), ['REFUSED', 'OK']);
   });
 
   await t.test('what cannot be made is a result that the model can mend', async () => {
