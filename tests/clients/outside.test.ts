@@ -396,8 +396,8 @@ test('the web', OPTIONS, async (t) => {
       [['web_search', { query: url }]],
       [python(`print("${url}")`)],
       [
-        ['file_create', { name: 'a.txt', text: url }],
-        ['knowledge_read', { name: 'a.txt' }],
+        ['file_create', { name: 'a.csv', rows: [[url]] }],
+        ['knowledge_read', { name: 'a.csv' }],
       ],
       [
         ['draft_create', { name: 'a.txt', text: url }],
