@@ -4,18 +4,6 @@ use async_graphql::parser::types::{InputValueDefinition, ServiceDocument, TypeKi
 
 use crate::support::*;
 
-/// The parts of the contract that Ambit does not have yet.
-const NOT_YET: [&str; 8] = [
-    "Tool.CODE",
-    "Mutation.scenarioCreate",
-    "Mutation.evaluationStart",
-    "Query.evaluation",
-    "Scenario",
-    "ScenarioInput",
-    "ScenarioPayload",
-    "Evaluation",
-];
-
 /// Compares with a committed file, or with `AMBIT_TEST_BLESS` set writes it.
 pub fn assert_committed(path: &str, actual: &str) {
     let path = format!("{}/{path}", env!("CARGO_MANIFEST_DIR"));
@@ -93,8 +81,7 @@ fn an_operation_that_is_valid_under_the_contract_is_valid_here() {
     let contract = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../shared/contract.graphql")).unwrap();
     let (contract, ours) = (parts(&async_graphql::parser::parse_schema(contract).unwrap()), parts(&SCHEMA));
     for (name, (kind, _)) in &contract {
-        let is_later = NOT_YET.iter().any(|later| name.starts_with(later));
-        assert_eq!(ours.get(name).map(|(kind, _)| kind), Some(kind).filter(|_| !is_later), "{name}");
+        assert_eq!(ours.get(name).map(|(kind, _)| kind), Some(kind), "{name}");
     }
     for (name, (kind, _)) in ours.iter().filter(|(name, _)| !contract.contains_key(*name)) {
         let extends_contract = name.rsplit_once('.').is_some_and(|(parent, _)| contract.contains_key(parent));
