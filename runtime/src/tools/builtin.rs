@@ -74,20 +74,20 @@ impl Builtin {
         matches!(self, WebRequest | ModelAsk)
     }
 
-    pub(super) fn offer_all(offers: &mut Offers, standing: &Standing, has_sandbox: bool) {
-        for &tool in Self::VARIANTS.iter().filter(|tool| tool.is_on(standing, has_sandbox)) {
+    pub(super) fn offer_all(offers: &mut Offers, standing: &Standing, has_sandbox: bool, has_more_to_read: bool) {
+        for &tool in Self::VARIANTS.iter().filter(|tool| tool.is_on(standing, has_sandbox, has_more_to_read)) {
             offers
                 .add_described(!tool.is_for_scripts(), tool.as_ref(), Kind::Builtin(tool), || tool.describe(standing));
         }
     }
 
-    fn is_on(self, standing: &Standing, has_sandbox: bool) -> bool {
+    fn is_on(self, standing: &Standing, has_sandbox: bool, has_more_to_read: bool) -> bool {
         let context = &standing.conversation.context;
         // An advisor has nobody to hand anything to, and a visitor may set nothing going that outlasts the visit.
         let with_person = |tool| context.consultation.is_none() && standing.document.has(tool) && standing.has(tool);
         let with_known_caller = |tool| !context.is_visitor && with_person(tool);
         match self {
-            KnowledgeRead => standing.has(Tool::KnowledgeBase),
+            KnowledgeRead => has_more_to_read,
             CodeRun => has_sandbox,
             WebRequest => has_sandbox && !context.is_visitor,
             ModelAsk => has_sandbox && standing.has(Tool::AiCode),

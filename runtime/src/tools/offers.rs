@@ -77,7 +77,9 @@ impl Kit {
         let (connector, mut offers) = (connector(standing).await?, Offers { all: Vec::new(), describes });
         add_own_tools(&mut offers, standing);
         let has_sandbox = standing.has(Tool::Code) && Box::pin(standing.has_sandbox()).await;
-        Builtin::offer_all(&mut offers, standing, has_sandbox);
+        // A tool that can add nothing costs tokens, and a small model picks it in place of the search.
+        let has_more_to_read = standing.has(Tool::KnowledgeBase) && Box::pin(standing.has_more_to_read()).await?;
+        Builtin::offer_all(&mut offers, standing, has_sandbox, has_more_to_read);
         add_outside_tools(&mut offers, standing);
         add_salesforce_tools(&mut offers, standing, connector.as_ref().and_then(|connector| connector.as_ref().ok()));
         Ok(Self { connector, offers: offers.all })

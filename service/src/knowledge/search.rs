@@ -172,6 +172,14 @@ impl Standing {
         self.service.search_shelf(&*self.shelf().await?, asker, query, limit).await
     }
 
+    /// Whether any file may hold more than a search hit shows of it.
+    pub async fn has_more_to_read(&self) -> Result<bool> {
+        use crate::document::Tool::{EditableDrafts, FileGeneration};
+        let is_one_hit = |file: &File| file.status == KnowledgeStatus::Searchable && file.passages == 1;
+        let may_have_own = self.document.allow_attachments || self.has(FileGeneration) || self.has(EditableDrafts);
+        Ok(may_have_own || !self.shelf().await?.files.iter().all(is_one_hit))
+    }
+
     /// The files that both the run's revision and the deployed one have.
     pub(crate) async fn shelf(&self) -> Result<Arc<Shelf>> {
         let own = self.service.shelf(&self.run.version_id, self.run.revision).await?;
