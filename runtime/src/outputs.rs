@@ -32,21 +32,14 @@ pub(crate) fn schemas(fields: &[Field]) -> Value {
     fields.iter().map(|field| (field.name.clone(), field.schema())).collect()
 }
 
-/// With no reply, outputs would be made up, or a Flow would take their absence for a No.
-pub(crate) fn check_reply(lease: &Lease) -> Flow<()> {
-    let has_reply = || reply_in(lease.entries().iter().map(|entry| &**entry)).is_some();
-    match wanted(lease).is_empty() || has_reply() {
-        true => Ok(()),
-        false => Err(Halt::failed(StopReason::ModelError, "There was no reply to read the outputs from.")),
-    }
-}
-
 /// A Flow branches on these, so a value that does not fit fails the run.
 pub(crate) async fn fill(lease: &mut Lease, standing: &Standing, mut links: TrustedLinks) -> Flow<()> {
     let (fields, log) = (wanted(lease), lease.entries());
-    check_reply(lease)?;
+    // With no reply, outputs would be made up, or a Flow would take their absence for a No.
+    let reply = reply_in(log.iter().map(|entry| &**entry))
+        .ok_or_else(|| Halt::failed(StopReason::ModelError, "There was no reply to read the outputs from."))?;
     let message = log.first().map(|entry| safety::for_model(standing, &safety::whole_message(entry)).0);
-    let question = json!({"message": message, "reply": reply_in(log.iter().map(|entry| &**entry))}).to_string();
+    let question = json!({"message": message, "reply": reply}).to_string();
     let mut system = format!("{INSTRUCTIONS} {}", schemas(&fields));
     for attempt in 1.. {
         let asked = (system.clone(), vec![Message::Person(question.clone())]);
