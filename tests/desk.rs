@@ -81,3 +81,34 @@ async fn a_lead_is_scored_written_through_the_gate_and_kept_past_its_conversatio
     assert_eq!(app.owner.ok("leads", json!({}), "nodes { score }").await["nodes"], json!([{"score": 3}]));
     assert_has(app.owner.get("/exports/leads.csv").await.text().await.unwrap(), "'@Acme");
 }
+
+#[tokio::test]
+async fn conversations_are_found_by_the_state_of_a_run() {
+    let app = App::start().await;
+    let (agent, other) = (app.owner.agent(json!({})).await, app.owner.agent(json!({})).await);
+    let mut expected = Vec::new();
+    for status in ["COMPLETED", "FAILED", "CANCELLED", "RUNNING"] {
+        for agent in [&other, &agent] {
+            let answer = match status {
+                "COMPLETED" => whole([word("Done.")]),
+                "FAILED" => Answer::Status(400, ""),
+                _ => whole([Frame::Wait(Latch::default())]),
+            };
+            let (conversation, asked) = (app.owner.start(agent, json!({})).await, app.model.requests().len());
+            app.model.answer(move |_| answer.clone());
+            let run = app.owner.send(&conversation, "hi").await;
+            eventually("the model was asked", async || app.model.requests().len() > asked).await;
+            match status {
+                "RUNNING" => {}
+                "CANCELLED" => drop(app.owner.ok("runCancel", json!({ "id": run }), "").await),
+                _ => drop(app.owner.settled(&run).await),
+            }
+            expected.push((status, conversation));
+        }
+    }
+    for (status, conversation) in expected.into_iter().skip(1).step_by(2) {
+        let selection = format!("conversations(filter: {{runStatus: {status}}}) {{ nodes {{ id }} }}");
+        let found = app.owner.ok("agent", json!({ "id": agent.id }), &selection).await;
+        assert_eq!(each(&found["conversations"]["nodes"], "/id"), conversation, "{status}");
+    }
+}

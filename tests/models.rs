@@ -55,6 +55,87 @@ async fn streamed_calls_come_out_once_however_they_are_numbered() {
 }
 
 #[tokio::test]
+async fn each_dialect_of_chat_completions_gives_the_same_reply() {
+    let app = App::start().await;
+    let agent = app.owner.agent(json!({})).await;
+    let usage = json!({"prompt_tokens": 100, "completion_tokens": 10, "prompt_tokens_details": null});
+    let raw = |text: &str| Frame::Raw(text.into());
+    let last =
+        json!({"choices": [{"delta": {"content": "Grüße"}, "finish_reason": "stop"}], "usage": usage, "error": null});
+    let dialects = [
+        Answer::Stream(vec![Frame::Data(last.clone()), raw("data: [DONE]")]),
+        Answer::Stream(
+            format!(": hello\r\n\r\nid: 1\r\ndata:{last}\r\n\r\ndata: [DONE]\r\n\r\n")
+                .chars()
+                .map(|c| Frame::Raw(c.into()))
+                .collect(),
+        ),
+        whole([
+            Frame::Data(json!({"choices": [], "usage": null})),
+            delta(json!({"content": null, "reasoning_content": "Hm", "tool_calls": null})),
+            word("Grüße"),
+        ]),
+        whole([delta(
+            json!({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]}, {"type": "text", "text": "Grüße"}]}),
+        )]),
+    ];
+    for (at, dialect) in dialects.into_iter().enumerate() {
+        app.model.first([dialect]);
+        let run = app.owner.ask(&agent, "hi").await;
+        assert_eq!((&run["reply"], each(&run["steps"], "/costUsd").as_str()), (&json!("Grüße"), "0.00015"), "{at}");
+    }
+    for (fault, said) in [
+        (Frame::Data(json!({"error": {"message": "Too busy"}})), "Too busy"),
+        (raw("<html>\n"), "not a stream of events"),
+    ] {
+        app.model.first([whole([word("Half"), fault])]);
+        let run = app.owner.ask(&agent, "hi").await;
+        assert_has(&run["steps"][0]["error"], said);
+        assert_eq!(run["reply"], "Done.");
+    }
+}
+
+#[tokio::test]
+async fn a_model_gets_its_own_name_and_the_cap_that_it_knows() {
+    let models = [
+        ("a", "openai-compatible", "house-high", "max_tokens"),
+        ("b", "openai-compatible", "gpt-5.5", "max_completion_tokens"),
+        ("c", "openai", "next", "max_completion_tokens"),
+    ];
+    let settings = models.map(|(id, provider, name, _)| {
+        format!("[models.{id}]\nprovider = '{provider}'\nurl = 'MODEL'\nname = '{name}'\n")
+    });
+    let app = App::with(&settings.concat()).await;
+    for (id, _, name, cap) in models {
+        app.owner.ask(&app.owner.agent(json!({"model": id, "maxOutputTokens": 300})).await, "hi").await;
+        let request = app.model.last();
+        let caps: Vec<_> = request.as_object().unwrap().iter().filter(|(key, _)| key.starts_with("max_")).collect();
+        assert_eq!((&request["model"], caps), (&json!(name), vec![(&cap.to_owned(), &json!(300))]));
+    }
+}
+
+#[tokio::test]
+async fn words_before_a_pause_are_not_held_back() {
+    let app = App::start().await;
+    let (begun, never) = (Latch::default(), Latch::default());
+    app.model.first([whole([
+        word("One "),
+        Frame::Wait(begun.clone()),
+        word("two "),
+        Frame::Pause(5),
+        word("three "),
+        Frame::Wait(never),
+    ])]);
+    let run = app.owner.send(&app.owner.start(&app.owner.agent(json!({})).await, json!({})).await, "hi").await;
+    let (mut events, mut shown) = (app.owner.run_events(&run, &Value::Null).await, String::new());
+    while !shown.contains("three") {
+        shown += &text(&events.until("TextDelta").await["text"]);
+        begun.open();
+    }
+    assert_eq!(shown.trim(), "One two three");
+}
+
+#[tokio::test]
 async fn bad_calls_are_errors_for_the_model_and_steps_are_limited() {
     let app = App::start().await;
     let agent =

@@ -84,6 +84,15 @@ async fn a_conversation_has_limits_of_cost_steps_and_time() {
         app.server.sql("UPDATE conversation SET created_at = created_at - 301000").await;
         assert_eq!(app.owner.say(&conversation, "hi").await["stopReason"], reason);
     }
+    // The limit comes late, and is lifted for a while: every turn counts all the same.
+    let agent = app.owner.agent(json!({})).await;
+    let conversation = app.owner.start(&agent, json!({})).await;
+    for most in [Value::Null, json!(6), json!(6), Value::Null, json!(6), json!(6)] {
+        app.owner.edit(&agent, json!({ "conversationMaxSteps": most })).await;
+        assert_eq!(app.owner.say(&conversation, "hi").await["status"], "COMPLETED");
+    }
+    assert_eq!(app.owner.say(&conversation, "hi").await["stopReason"], "STEP_LIMIT");
+
     let agent = app.owner.agent(json!({"model": "unpriced", "conversationLimitUsd": 1})).await;
     assert_eq!(app.owner.problems(&agent).await, "UNPRICED_MODEL");
     assert_has(&app.owner.ask(&agent, "hi").await["error"], "has no price");

@@ -103,3 +103,10 @@ table! {
         pub created_at: Time,
     }
 }
+
+impl agent::Model {
+    /// The deployed version, or else the latest.
+    pub fn current_version_id(&self) -> &String {
+        self.deployed_version_id.as_ref().unwrap_or(&self.latest_version_id)
+    }
+}

@@ -1,4 +1,4 @@
-//! The tables, with no behaviour. Ids are text with a prefix that tells their kind, and sort by age.
+//! The tables. Ids are text with a prefix that tells their kind, and sort by age.
 //! A column whose comment names a type holds that type as JSON.
 
 mod agents;

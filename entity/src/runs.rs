@@ -59,6 +59,9 @@ table! {
         pub attempt: Option<String>,
         pub cost: Money,
         pub steps: i32,
+        /// What the conversation's earlier runs came to, if a limit has asked. The next run adds on from here.
+        pub earlier_cost: Option<Money>,
+        pub earlier_steps: Option<i64>,
         pub refusals: i32,
         pub undone: bool,
         pub rating: Option<Rating>,
@@ -119,5 +122,12 @@ table! {
         pub calls: i64,
         pub input_tokens: i64,
         pub output_tokens: i64,
+    }
+}
+
+impl conversation::Model {
+    /// Whether people answer it, and its agent does not.
+    pub fn is_with_the_team(&self) -> bool {
+        matches!(self.handover, Some(crate::HandoverStatus::Waiting | crate::HandoverStatus::Answered))
     }
 }

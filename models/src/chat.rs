@@ -1,7 +1,6 @@
 //! Requests and replies in our own terms. These are stored, so they never hold a library's types.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -129,14 +128,4 @@ pub struct Usage {
     pub cache_read: u64,
     pub cache_write: u64,
     pub output: u64,
-}
-
-#[derive(Clone, Debug, thiserror::Error)]
-pub enum Failure {
-    /// The provider did no work, so there is nothing to pay.
-    #[error("{message}")]
-    Refused { message: String, retryable: bool, retry_after: Option<Duration> },
-    /// The provider may have done any amount of the work.
-    #[error("{0}")]
-    CutOff(String),
 }

@@ -53,12 +53,8 @@ impl Provider {
         match self {
             Self::Anthropic => AdapterKind::Anthropic,
             Self::Gemini => AdapterKind::Gemini,
-            Self::Xai => AdapterKind::Xai,
+
             _ => AdapterKind::OpenAI,
         }
-    }
-
-    pub(crate) fn speaks_chat_completions(self) -> bool {
-        !matches!(self, Self::Anthropic | Self::Gemini)
     }
 }

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use strum::VariantArray;
 use url::Url;
 
-use crate::{Failure, Prices, Provider, Reply, Request, offline, wire};
+use crate::{Failure, Prices, Provider, Reply, Request, completions, native, offline};
 
 pub const OFFLINE: &str = "offline";
 const DEFAULT_CONTEXT_TOKENS: u64 = 128_000;
@@ -137,7 +137,7 @@ impl Models {
         model: &Model,
         texts: Vec<String>,
     ) -> Result<(Vec<Vec<f32>>, Option<crate::Usage>), Failure> {
-        wire::embed(&self.outbound, model, texts).await
+        native::embed(&self.outbound, model, texts).await
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<Model>> {
@@ -153,7 +153,10 @@ impl Models {
     ) -> Result<Reply, Failure> {
         match model.provider {
             Provider::Offline => Ok(offline::reply(request, on_text)),
-            _ => wire::call(&self.outbound, model, request, on_text).await,
+            Provider::Anthropic | Provider::Gemini => {
+                Box::pin(native::call(&self.outbound, model, request, on_text)).await.map(Reply::with_distinct_ids)
+            }
+            _ => completions::call(&self.outbound, model, request, on_text).await.map(Reply::with_distinct_ids),
         }
     }
 }

@@ -12,7 +12,7 @@ use sea_orm::{
 };
 
 use crate::access::{Action, Admin, Caller, Inspect, Member, Permit, See};
-use crate::store::Tx;
+use crate::store::{Batch, Tx};
 use crate::{FaultCode, Page, Paged, Result, Service};
 
 /// What one model call cost.
@@ -106,7 +106,8 @@ pub(crate) fn adding() -> OnConflict {
 }
 
 impl Charge {
-    fn rows(&self, bill: Bill) -> Vec<ledger::ActiveModel> {
+    /// Adds it to the month of all that the run is billed to, and to its agent's day, in one statement.
+    pub(crate) fn settle(&self, bill: Bill, batch: &mut Batch) {
         let (input_tokens, output_tokens) = (self.usage.input as i64, self.usage.output as i64);
         let row = |scope_id, period| ledger::Model {
             cost: self.cost,
@@ -121,15 +122,17 @@ impl Charge {
             ..row(bill.agent_id, &self.day)
         };
         let rows = bill.billed.split(' ').map(|scope_id| row(scope_id, month_of(&self.day))).chain([day]);
-        rows.map(IntoActiveModel::into_active_model).collect()
+        let rows: Vec<_> = rows.map(IntoActiveModel::into_active_model).collect();
+        let count = rows.len();
+        batch.add(ledger::Entity::insert_many(rows).on_conflict(adding()), count);
     }
 }
 
 impl Tx {
-    /// Adds a charge to the month of all that the run is billed to, and to its agent's day, in one statement.
     pub(crate) async fn settle(&self, bill: Bill<'_>, charge: &Charge) -> Result<()> {
-        ledger::Entity::insert_many(charge.rows(bill)).on_conflict(adding()).exec_without_returning(&**self).await?;
-        Ok(())
+        let mut batch = self.batch();
+        charge.settle(bill, &mut batch);
+        self.apply(batch).await
     }
 
     /// Tests a reservation that this job has already written.

@@ -27,6 +27,7 @@ pub(super) fn shapes() -> Vec<Shape> {
             parents: &[("agent_id", "agent")],
             indexes: vec![
                 index("agent_id, id"),
+                index("agent_id, starter_id, id"),
                 index("asker_run_id").only("asker_run_id IS NOT NULL"),
                 index("agent_id, handover, id").only("handover IS NOT NULL"),
                 index("agent_id, memory_scope, id").only("memory_scope IS NOT NULL"),
@@ -58,6 +59,8 @@ pub(super) fn shapes() -> Vec<Shape> {
                 text_null("attempt"),
                 big_integer("cost"),
                 integer("steps"),
+                big_integer_null("earlier_cost"),
+                big_integer_null("earlier_steps"),
                 integer("refusals"),
                 boolean("undone"),
                 text_null("rating"),
@@ -72,6 +75,7 @@ pub(super) fn shapes() -> Vec<Shape> {
             indexes: vec![
                 unique("conversation_id, position"),
                 index("agent_id, test, id"),
+                index("agent_id, status").only("status IN ('FAILED', 'CANCELLED')"),
                 index("agent_id, rating").only("rating IS NOT NULL"),
                 unique("idempotency_key").only("idempotency_key IS NOT NULL"),
                 index("conversation_id, position, status").only("open"),

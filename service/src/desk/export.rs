@@ -120,7 +120,7 @@ impl Service {
                     )
                     .await?;
                 let sights = self.conversations(&permit, true, &ConversationFilter::default(), page).await?;
-                let shown = permit.agent().deployed_version_id.as_ref().unwrap_or(&permit.agent().latest_version_id);
+                let shown = permit.agent().current_version_id();
                 let fields = self.load_version(shown).await?.document.task_fields.clone();
                 let rows = sights.try_map(|sight| {
                     let (row, task) = (&sight.conversation.row, TaskState::of(&sight, &sight.conversation.row)?);

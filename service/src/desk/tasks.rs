@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use ambit_entity::{HandoverStatus, Rating, RunStatus, Time, conversation, event, run};
+use ambit_entity::{HandoverStatus, Rating, RunStatus, Time, conversation, run};
 use async_graphql::{ID, InputObject};
-use sea_orm::{ColumnTrait, Condition, EntityTrait, QueryFilter, QuerySelect, QueryTrait};
+use sea_orm::sea_query::{Expr, ExprTrait};
+use sea_orm::{ColumnTrait, Condition, EntityTrait, QueryFilter, QuerySelect, QueryTrait, Select};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use crate::access::{Action, Caller, Chat};
 use crate::error::Faults;
 use crate::privacy::masked_if;
-use crate::runs::{Entry, Lease, Run, Sight, new_run};
+use crate::runs::{Entry, Lease, Run, Sight, new_run, open_runs};
 use crate::webhooks::WebhookEvent;
 use crate::{FaultCode, Result, Service, first_id, from_json, to_json};
 
@@ -44,25 +45,24 @@ pub struct TaskState {
 impl ConversationFilter {
     pub(crate) fn condition(&self, agent_id: &str) -> Condition {
         use conversation::Column::{Handover, Id, StarterId};
-        let with_run = |test| {
-            let runs = run::Entity::find()
-                .select_only()
-                .column(run::Column::ConversationId)
-                .filter(run::Column::AgentId.eq(agent_id));
-            Id.in_subquery(runs.filter(Condition::all().add::<sea_orm::sea_query::Expr>(test)).into_query())
+        let any_of = |runs: Select<run::Entity>| {
+            Id.in_subquery(runs.select_only().column(run::Column::ConversationId).into_query())
         };
+        let with_run = |test: Expr| any_of(run::Entity::find().filter(run::Column::AgentId.eq(agent_id)).filter(test));
         // Where nearly every conversation passes, asking of each in turn soon fills a page.
         let with_usual_run = |test: &str| {
-            sea_orm::sea_query::Expr::cust(format!(
-                "EXISTS (SELECT 1 FROM run WHERE run.conversation_id = conversation.id AND {test})"
-            ))
+            Expr::cust(format!("EXISTS (SELECT 1 FROM run WHERE run.conversation_id = conversation.id AND {test})"))
         };
         Condition::all()
             .add_option(self.handover.as_ref().map(|any| Handover.is_in(any.iter().copied().take(3))))
             .add_option(self.rating.map(|rating| with_run(run::Column::Rating.eq(rating))))
             .add_option(self.run_status.map(|status| match status {
-                ambit_entity::RunStatus::Completed => with_usual_run("run.status = 'COMPLETED'"),
-                _ => with_run(run::Column::Status.eq(status)),
+                RunStatus::Completed => with_usual_run("run.status = 'COMPLETED'"),
+                // Spelled as the partial index is, so that the index is used.
+                RunStatus::Failed | RunStatus::Cancelled => {
+                    with_run(Expr::cust("status IN ('FAILED', 'CANCELLED')").and(run::Column::Status.eq(status)))
+                }
+                _ => any_of(open_runs().filter(run::Column::Status.eq(status))),
             }))
             .add_option(
                 self.test.map(
@@ -99,12 +99,10 @@ impl Service {
         let (permit, mut faults) = (sight.permit.to::<Chat>()?, Faults::under(""));
         faults.text("text", &text, 1, self.limits.message_chars);
         faults.finish()?;
-        let version = self
-            .load_version(permit.agent().deployed_version_id.as_ref().unwrap_or(&permit.agent().latest_version_id))
-            .await?;
+        let version = self.load_version(permit.agent().current_version_id()).await?;
         let mut tx = self.store.begin().await?;
         let mut row = tx.lock(conversation::Entity::find_by_id(id), "conversation").await?;
-        let is_with_the_team = matches!(row.handover, Some(HandoverStatus::Waiting | HandoverStatus::Answered));
+        let is_with_the_team = row.is_with_the_team();
         FaultCode::Conflict.unless(is_with_the_team, "conversationId", "This conversation is with its agent.")?;
         let action = if text.is_some() { "handover.reply" } else { "handover.resolve" };
         row.handover = Some(if text.is_some() { HandoverStatus::Answered } else { HandoverStatus::Resolved });
@@ -112,20 +110,11 @@ impl Service {
             // Its run has ended as it is stored, and so needs no worker, no model and no deployed version.
             (row.last_position, row.active_at) = (row.last_position + 1, Time::now());
             let run = new_run(&permit, &sight.conversation, &version, row.last_position, None)?;
-            tx.insert(run::Model { status: RunStatus::Completed, open: false, ended_at: Some(row.active_at), ..run })
-                .await?;
+            let run = run::Model { status: RunStatus::Completed, open: false, ended_at: Some(row.active_at), ..run };
+            tx.insert(run.clone()).await?;
             let message = Entry::Teammate { user_id: caller.identity().unwrap_or_default().to_owned(), text };
             for (entry, seq) in [message, Entry::Ended].iter().zip(0..) {
-                let (conversation_id, position) = (row.id.clone(), row.last_position);
-                tx.insert(event::Model {
-                    conversation_id,
-                    position,
-                    seq,
-                    is_message: seq == 0,
-                    entry: to_json(entry)?,
-                    created_at: row.active_at,
-                })
-                .await?;
+                tx.insert(entry.row(&run, seq, row.active_at)?).await?;
             }
         }
         tx.save(row).await?;
@@ -166,7 +155,7 @@ impl Service {
 impl Lease {
     /// Whether the team answers, and the agent does not.
     pub fn is_handed_over(&self) -> bool {
-        matches!(self.conversation.row.handover, Some(HandoverStatus::Waiting | HandoverStatus::Answered))
+        self.conversation.row.is_with_the_team()
     }
 
     pub async fn hand_to_team(&mut self, reason: &str) -> Result<()> {

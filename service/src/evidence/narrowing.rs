@@ -308,9 +308,7 @@ impl Service {
                 environment: link.environment,
             };
             let permit = self.permit(admin.caller(), &link.agent_id).await?;
-            let version = self
-                .load_version(permit.agent().deployed_version_id.as_ref().unwrap_or(&permit.agent().latest_version_id))
-                .await?;
+            let version = self.load_version(permit.agent().current_version_id()).await?;
             self.replay(&permit, &rehearsal, (&rehearsal.grants_of(&version.document)?, &ceiling), &mut replay).await?;
         }
         Ok(replay)

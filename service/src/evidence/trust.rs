@@ -229,10 +229,7 @@ impl Service {
             .filter(evaluation::Column::AgentId.eq(&agent.id))
             .filter(evaluation::Column::EndedAt.lte(at));
         let latest = own
-            .filter(
-                evaluation::Column::VersionId
-                    .eq(agent.deployed_version_id.as_ref().unwrap_or(&agent.latest_version_id)),
-            )
+            .filter(evaluation::Column::VersionId.eq(agent.current_version_id()))
             .order_by_desc(evaluation::Column::Id);
         components.extend(latest.one(db).await?.map(|row| {
             component(TrustAspect::Evaluation, 20, (row.passed.into(), row.total.into()), vec![row.id.into()])

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use crate::document::{Field, check_fields};
 use ambit_entity::{HandoverStatus, Money, RunStatus, Time, conversation, conversation_file, event, run};
-use sea_orm::{ColumnTrait, EntityTrait, PaginatorTrait, QueryFilter, QueryOrder};
+use sea_orm::{ColumnTrait, EntityTrait, IntoActiveModel, PaginatorTrait, QueryFilter, QueryOrder};
 
 use super::{Conversation, ConversationInput, Entry, Run, Sight};
 use crate::access::{Caller, Chat, Edit, Permit};
 use crate::error::Faults;
-use crate::store::Tx;
+use crate::store::{Batch, Tx};
 use crate::versions::Version;
 use crate::{Error, FaultCode, Result, Service, digest, new_id, to_json};
 
@@ -288,22 +288,24 @@ impl Service {
         }
         // Once a version rules its memory out, a conversation never gets it back.
         conversation.row.memory_scope = conversation.row.memory_scope.filter(|own| Some(own) == scope.as_ref());
+        let (mut batch, mut files) = (tx.batch(), Vec::new());
         match is_new {
-            true => tx.insert(conversation.row.clone()).await?,
+            true => batch.add(conversation::Entity::insert(conversation.row.clone().into_active_model()), 1),
             false => tx.save(conversation.row.clone()).await?,
         }
         let conversation = Arc::new(conversation);
         let mut last = None;
         for (asking, position) in askings.into_iter().zip(first_position..) {
             let run = new_run(permit, &conversation, &version, position, asking.idempotency)?;
-            for file in asking.files {
-                Box::pin(self.add_conversation_file(&tx, conversation_file::Model { run_id: run.id.clone(), ..file }))
-                    .await?;
-            }
-            last = Some(
-                self.add_run(&mut tx, run, &conversation, asking.entry, open_runs == 0 && position == first_position)
-                    .await?,
+            files.extend(
+                asking.files.into_iter().map(|file| conversation_file::Model { run_id: run.id.clone(), ..file }),
             );
+            let is_next = open_runs == 0 && position == first_position;
+            last = Some(self.add_run((&mut tx, &mut batch), run, &conversation, asking.entry, is_next)?);
+        }
+        tx.apply(batch).await?;
+        for file in files {
+            Box::pin(self.add_conversation_file(&tx, file)).await?;
         }
         tx.commit().await?;
         self.caches.conversations.insert(conversation.row.id.clone(), epoch, conversation.clone());
@@ -311,9 +313,9 @@ impl Service {
     }
 
     /// Where it can start at once it is leased in the same commit, and its worker reads nothing back.
-    async fn add_run(
+    fn add_run(
         &self,
-        tx: &mut Tx,
+        (tx, batch): (&mut Tx, &mut Batch),
         mut run: run::Model,
         conversation: &Arc<Conversation>,
         entry: Entry,
@@ -321,16 +323,8 @@ impl Service {
     ) -> Result<run::Model> {
         // An asker holds a place while it waits, so its advisor must not need one.
         let slot = is_next.then(|| self.take_slot(&mut run, conversation.context.consultation.is_some())).flatten();
-        tx.insert(run.clone()).await?;
-        tx.insert(event::Model {
-            conversation_id: run.conversation_id.clone(),
-            position: run.position,
-            seq: 0,
-            is_message: entry.message().is_some(),
-            entry: to_json(&entry)?,
-            created_at: run.created_at,
-        })
-        .await?;
+        batch.add(run::Entity::insert(run.clone().into_active_model()), 1);
+        batch.add(event::Entity::insert(entry.row(&run, 0, run.created_at)?.into_active_model()), 1);
         let (service, conversation, stored) = (self.clone(), conversation.clone(), run.clone());
         tx.after_commit(move || {
             match slot {
@@ -383,6 +377,8 @@ pub(crate) fn new_run(
         attempt: None,
         cost: Money(0),
         steps: 0,
+        earlier_cost: None,
+        earlier_steps: None,
         refusals: 0,
         undone: false,
         rating: None,

@@ -1,6 +1,6 @@
 //! A run's log. Its messages, steps, tool calls and events are all read from these entries.
 
-use ambit_entity::Money;
+use ambit_entity::{Money, Time, event, run};
 use ambit_models::{Call, Opaque, Usage};
 use async_graphql::{Enum, SimpleObject};
 use serde::{Deserialize, Serialize};
@@ -195,6 +195,17 @@ impl Step {
 }
 
 impl Entry {
+    pub(crate) fn row(&self, run: &run::Model, seq: i32, created_at: Time) -> crate::Result<event::Model> {
+        let (conversation_id, position) = (run.conversation_id.clone(), run.position);
+        Ok(event::Model {
+            conversation_id,
+            position,
+            seq,
+            is_message: self.message().is_some(),
+            entry: crate::to_json(self)?,
+            created_at,
+        })
+    }
     pub fn asked(text: String) -> Self {
         Self::Asked { text, attachments: Vec::new(), outputs: Vec::new(), callback_after: None }
     }

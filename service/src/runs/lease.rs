@@ -32,8 +32,6 @@ pub struct Lease {
     pub(super) charges: Vec<Charge>,
     journal: Vec<JournalWrite>,
     pub(crate) passages: Vec<crate::evidence::GatePassage>,
-    /// What earlier runs of the conversation cost, once a limit has asked.
-    pub(super) earlier: Option<(Money, i64)>,
 }
 
 enum JournalWrite {
@@ -70,7 +68,6 @@ impl Lease {
             charges: Vec::new(),
             journal: Vec::new(),
             passages: Vec::new(),
-            earlier: None,
         };
         // The last holder's call may have run to its end, so it costs all that it reserved.
         if let Some(attempt) = lease.run.attempt.as_deref().map(from_json::<Attempt>).transpose()? {
@@ -271,32 +268,26 @@ impl Lease {
         if run.status != RunStatus::Running {
             (state.status, state.open, state.ended_at) = (Set(run.status), Set(run.open), Set(run.ended_at));
             (state.stop_reason, state.error) = (Set(run.stop_reason), Set(run.error.clone()));
+            (state.earlier_cost, state.earlier_steps) = (Set(run.earlier_cost), Set(run.earlier_steps));
         }
         let fenced = run::Entity::update_many()
             .set(state)
             .filter(run::Column::Id.eq(&run.id))
             .filter(run::Column::Fence.eq(run.fence));
-        if fenced.exec(&*tx).await?.rows_affected == 0 {
-            return Err(Error::LeaseLost);
-        }
+        let mut batch = tx.batch();
+        batch.add(fenced, 1);
         let (pending, now) = (&self.entries[self.stored..], Time::now());
         if !pending.is_empty() {
-            let rows = pending.iter().zip(self.stored as i32..).map(|(entry, seq)| {
-                let (conversation_id, is_message) = (run.conversation_id.clone(), entry.message().is_some());
-                Ok(event::Model {
-                    conversation_id,
-                    position: run.position,
-                    seq,
-                    is_message,
-                    entry: to_json(entry)?,
-                    created_at: now,
-                }
-                .into_active_model())
-            });
-            event::Entity::insert_many(rows.collect::<Result<Vec<_>>>()?).exec_without_returning(&*tx).await?;
+            let rows = pending
+                .iter()
+                .zip(self.stored as i32..)
+                .map(|(entry, seq)| entry.row(run, seq, now).map(IntoActiveModel::into_active_model));
+            batch.add(event::Entity::insert_many(rows.collect::<Result<Vec<_>>>()?), pending.len());
         }
-        for charge in &self.charges {
-            tx.settle(run.into(), charge).await?;
+        self.charges.iter().for_each(|charge| charge.settle(run.into(), &mut batch));
+        if let Err(error) = tx.apply(batch).await {
+            Box::pin(tx.check_fence(run)).await?;
+            return Err(error);
         }
         let marks_conversation = |entry: &Arc<Entry>| match &**entry {
             Entry::ToolFinished(call) => call.outcome == Some(ToolOutcome::Unknown),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use ambit_entity::{Money, Time, run};
 use ambit_models::{Failure, Model, Request, Usage};
-use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QuerySelect};
+use sea_orm::{ColumnTrait, EntityTrait, QueryFilter, QueryOrder, QuerySelect};
 use serde::{Deserialize, Serialize};
 
 use super::{Lease, Purpose, Standing, Step};
@@ -16,6 +16,8 @@ use tracing::field::Empty;
 /// No token is this long, so a stream past it is a provider that ignores the output cap.
 const BYTES_PER_TOKEN: usize = 64;
 const MOST_CALLS_PER_STEP: usize = 128;
+/// Models write faster than a screen is worth redrawing, and each event costs the server and its reader a wake-up.
+const TEXT_EVERY: Duration = Duration::from_millis(50);
 
 /// A call that is out. It is on the run's row, so that whoever takes over can charge it.
 #[derive(Serialize, Deserialize)]
@@ -63,13 +65,20 @@ impl Lease {
         }
         let (service, live, started) = (self.service(), &self.live, Instant::now());
         let (mut text, mut received, has_begun) = (String::new(), 0, AtomicBool::new(false));
+        let grown = tokio::sync::Notify::new();
         let publish = |text: &str| {
             let mut state = live.state.lock();
             if !held && text.len() > state.draft.len() {
                 let from = state.draft.len();
                 state.draft.push_str(&text[from..]);
-                drop(state);
+                grown.notify_one();
+            }
+        };
+        let announcing = async {
+            loop {
+                grown.notified().await;
                 live.signal.sender.send_replace(());
+                tokio::time::sleep(TEXT_EVERY).await;
             }
         };
         let most_bytes = (request.max_output_tokens as usize).saturating_mul(BYTES_PER_TOKEN).max(1 << 20);
@@ -96,11 +105,12 @@ impl Lease {
             gen_ai.usage.input_tokens = Empty, gen_ai.usage.output_tokens = Empty, error.r#type = Empty,
         );
         let result = tokio::select! {
-            biased;
-            result = service.models.call(model, request, &mut on_text) => result,
-            () = self.slot.cancel.cancelled() => Err(Failure::CutOff("the run was cancelled".into())),
-            message = deadlines => Err(Failure::CutOff(message)),
-        };
+                    biased;
+                    result = service.models.call(model, request, &mut on_text) => result,
+                    () = self.slot.cancel.cancelled() => Err(Failure::CutOff("the run was cancelled".into())),
+                    message = deadlines => Err(Failure::CutOff(message)),
+        never = announcing => never,
+                };
 
         let mut step = Step { millis: started.elapsed().as_millis() as u64, held, ..Step::default() };
         let usage = result.as_ref().ok().and_then(|reply| reply.usage);
@@ -137,20 +147,28 @@ impl Lease {
 
     /// What the whole conversation has cost, and how many steps it has taken.
     pub async fn conversation_totals(&mut self) -> Result<(Money, i64)> {
-        if self.earlier.is_none() && self.run.position > 1 {
-            let sums = [run::Column::Cost, run::Column::Steps]
-                .map(|column| sea_orm::ExprTrait::cast_as(column.sum(), "bigint"));
-            let earlier = run::Entity::find()
-                .select_only()
-                .exprs(sums)
-                .filter(run::Column::ConversationId.eq(&self.run.conversation_id));
-            let earlier =
-                earlier.filter(run::Column::Position.lt(self.run.position)).into_tuple::<(Option<i64>, Option<i64>)>();
-            let (cost, steps) = Box::pin(earlier.one(&self.service().store.db)).await?.unwrap_or_default();
-            self.earlier = Some((Money(cost.unwrap_or(0)), steps.unwrap_or(0)));
+        if self.run.earlier_cost.is_none() && self.run.position > 1 {
+            let (cost, steps) = Box::pin(self.earlier_totals()).await?;
+            (self.run.earlier_cost, self.run.earlier_steps) = (Some(cost), Some(steps));
         }
-        let (cost, steps) = self.earlier.unwrap_or_default();
+        let (cost, steps) = (self.run.earlier_cost.unwrap_or_default(), self.run.earlier_steps.unwrap_or(0));
         Ok((Money(cost.0.saturating_add(self.run.cost.0)), steps + i64::from(self.run.steps)))
+    }
+
+    async fn earlier_totals(&self) -> Result<(Money, i64)> {
+        use run::Column::{ConversationId, Cost, EarlierCost, EarlierSteps, Position, Steps};
+        let db = &self.service().store.db;
+        let earlier = run::Entity::find()
+            .select_only()
+            .filter(ConversationId.eq(&self.run.conversation_id))
+            .filter(Position.lt(self.run.position));
+        let known = earlier.clone().columns([Position, EarlierCost, EarlierSteps]).filter(EarlierCost.is_not_null());
+        let (from, cost, steps): (i32, i64, i64) =
+            known.order_by_desc(Position).into_tuple().one(db).await?.unwrap_or_default();
+        let sums = [Cost, Steps].map(|column| sea_orm::ExprTrait::cast_as(column.sum(), "bigint"));
+        let since = earlier.exprs(sums).filter(Position.gte(from)).into_tuple::<(Option<i64>, Option<i64>)>();
+        let (more_cost, more_steps) = since.one(db).await?.unwrap_or_default();
+        Ok((Money(cost.saturating_add(more_cost.unwrap_or(0))), steps + more_steps.unwrap_or(0)))
     }
 
     /// What is left of the conversation's own limit, and of an asker's.

@@ -31,6 +31,6 @@ pub use lease::{Ending, Lease};
 pub use metered::{Called, TextFilter};
 pub use outcome::{Outcome, Output};
 pub use queue::Assignment;
-pub(crate) use queue::Queue;
+pub(crate) use queue::{Queue, open_runs};
 pub use sight::{Message, Run, Sight};
 pub use standing::Standing;

@@ -79,6 +79,7 @@ impl Store {
             scenario,
             evaluation,
             trial,
+            trial_words,
             ceiling,
             access,
             touch,

@@ -1,5 +1,6 @@
 //! The database: a pool for reading, and the one write path.
 
+mod batch;
 mod copy;
 mod counters;
 mod group;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use ambit_migration::{Migrator, MigratorTrait};
 use anyhow::Context;
+pub(crate) use batch::Batch;
 pub use copy::Progress;
 pub(crate) use counters::Counter;
 use group::{Hook, Turn, Writer};

@@ -1,9 +1,6 @@
-//! One streamed call through genai.
+//! Calls through genai: Anthropic's and Gemini's own formats, and every provider's embeddings.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::Arc;
-use std::time::Duration;
-
+use crate::{Call, Failure, Message, Model, Opaque, Provider, Reply, Request, Usage};
 use ambit_outbound::Outbound;
 use futures::StreamExt;
 use genai::chat::{
@@ -12,15 +9,7 @@ use genai::chat::{
 };
 use genai::resolver::{AuthData, Endpoint};
 use genai::{ModelIden, ServiceTarget};
-use reqwest::header::RETRY_AFTER;
-use serde_json::{Value, json};
-
-use crate::frames::CallCollector;
-use crate::{Call, Failure, Message, Model, Opaque, Provider, Reply, Request, Usage};
-
-const ERROR_BODY_CHARS: usize = 400;
-const LONGEST_CALL_ID: usize = 40;
-const LONGEST_TOOL_NAME: usize = 64;
+use serde_json::Value;
 
 pub(crate) async fn call(
     outbound: &Outbound,
@@ -29,14 +18,13 @@ pub(crate) async fn call(
     on_text: &mut (dyn FnMut(&str) + Send),
 ) -> Result<Reply, Failure> {
     let (client, target) = client_for(outbound, model)?;
-    let collector = model.provider.speaks_chat_completions().then(Arc::<CallCollector>::default);
+
     let options = ChatOptions {
         max_tokens: Some(request.max_output_tokens),
         temperature: request.temperature.filter(|_| model.takes_temperature),
         capture_usage: Some(true),
-        capture_tool_calls: Some(collector.is_none()),
-        capture_reasoning_content: Some(collector.is_none()),
-        raw_frame_sink: collector.clone().map(|collector| collector as _),
+        capture_tool_calls: Some(true),
+        capture_reasoning_content: Some(true),
         ..ChatOptions::default()
     };
     let mut chat = encode(request, &target.model);
@@ -45,24 +33,16 @@ pub(crate) async fn call(
     }
 
     let response = client.exec_chat_stream(target, chat, Some(&options)).await;
-    let mut stream = response.map_err(|error| unsent(error.to_string()))?.stream;
+    let mut stream = response.map_err(Failure::unsent)?.stream;
     while let Some(event) = stream.next().await {
         match event.map_err(|error| classify(&error, model))? {
             ChatStreamEvent::Chunk(chunk) => on_text(&chunk.content),
-            ChatStreamEvent::End(end) if end.captured_stop_reason.as_ref().is_some_and(is_failure) => {
-                return Err(Failure::CutOff(
-                    "the provider stopped the reply, for an error or by its own filter".into(),
-                ));
-            }
-            // genai makes up an end for a Gemini stream that is cut, but gives it no reason.
-            ChatStreamEvent::End(end) if end.captured_stop_reason.is_some() || collector.is_some() => {
-                return Ok(decode(end, collector.map(|collector| collector.take())));
-            }
+            ChatStreamEvent::End(end) => return decode(end),
             ChatStreamEvent::Start | ChatStreamEvent::Heartbeat => {}
             _ => on_text(""),
         }
     }
-    Err(Failure::CutOff("the model's stream stopped before its end".into()))
+    Err(Failure::unfinished())
 }
 
 /// Gives each text's vector, and the tokens that were counted.
@@ -73,8 +53,7 @@ pub(crate) async fn embed(
 ) -> Result<(Vec<Vec<f32>>, Option<Usage>), Failure> {
     let ((client, target), count) = (client_for(outbound, model)?, texts.len());
     let reply = client.exec_embed(target, genai::embed::EmbedRequest::new_batch(texts), None).await;
-    let mut reply =
-        reply.map_err(|error| unsent(format!("{:.ERROR_BODY_CHARS$}", error.to_string().replace(&model.key, "…"))))?;
+    let mut reply = reply.map_err(|error| Failure::unsent(model.quote(&error.to_string())))?;
     reply.embeddings.sort_by_key(|embedding| embedding.index);
     let usage =
         reply.usage.prompt_tokens.map(|tokens| Usage { input: tokens.unsigned_abs().into(), ..Usage::default() });
@@ -86,14 +65,9 @@ pub(crate) async fn embed(
     }
 }
 
-fn unsent(message: String) -> Failure {
-    Failure::Refused { message, retryable: false, retry_after: None }
-}
-
 fn client_for(outbound: &Outbound, model: &Model) -> Result<(genai::Client, ServiceTarget), Failure> {
-    let http = outbound.for_operator().map_err(|error| unsent(error.to_string()))?;
-    let client =
-        genai::Client::builder().with_reqwest(http.clone()).build().map_err(|error| unsent(error.to_string()))?;
+    let http = outbound.for_operator().map_err(Failure::unsent)?;
+    let client = genai::Client::builder().with_reqwest(http.clone()).build().map_err(Failure::unsent)?;
     let target = ServiceTarget {
         endpoint: Endpoint::from_owned(model.url.clone()),
         auth: AuthData::from_single(&model.key),
@@ -102,21 +76,14 @@ fn client_for(outbound: &Outbound, model: &Model) -> Result<(genai::Client, Serv
     Ok((client, target))
 }
 
-fn is_failure(reason: &StopReason) -> bool {
-    match reason {
-        StopReason::ContentFilter(_) => true,
-        StopReason::Other(reason) => reason.eq_ignore_ascii_case("error") || reason == "MALFORMED_FUNCTION_CALL",
-        _ => false,
+/// Whether the output cap ended the reply. Some reasons void it.
+pub(crate) fn is_truncated(reason: &StopReason) -> Result<bool, Failure> {
+    let is_error = |reason: &str| reason.eq_ignore_ascii_case("error") || reason == "MALFORMED_FUNCTION_CALL";
+    if matches!(reason, StopReason::ContentFilter(_)) || matches!(reason, StopReason::Other(reason) if is_error(reason))
+    {
+        return Err(Failure::CutOff("the provider stopped the reply, for an error or by its own filter".into()));
     }
-}
-
-/// History may hold another provider's ids and a model's made-up names. Every provider takes this form.
-fn portable(text: &str, longest: usize) -> String {
-    let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '-');
-    if (1..=longest).contains(&text.len()) && text.chars().all(is_plain) {
-        return text.to_owned();
-    }
-    format!("call_{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(text))
+    Ok(matches!(reason, StopReason::MaxTokens(_)))
 }
 
 fn encode(request: &Request, identity: &ModelIden) -> ChatRequest {
@@ -152,21 +119,20 @@ fn encode_message(message: &Message, identity: &ModelIden) -> ChatMessage {
             let text = (!text.trim().is_empty()).then(|| text.into());
             let calls = calls.iter().map(|call| {
                 ContentPart::ToolCall(ToolCall {
-                    call_id: portable(&call.id, LONGEST_CALL_ID),
-                    fn_name: portable(&call.tool, LONGEST_TOOL_NAME),
-                    // Providers refuse a history whose arguments are not an object.
-                    fn_arguments: call.parsed_arguments().ok().filter(Value::is_object).unwrap_or_else(|| json!({})),
+                    call_id: call.portable_id().into(),
+                    fn_name: call.portable_tool().into(),
+                    fn_arguments: call.portable_arguments(),
                     thought_signatures: (!call.signatures.is_empty()).then(|| call.signatures.clone()),
                 })
             });
             (ChatRole::Assistant, opaque.chain(text).chain(calls).collect())
         }
         Message::Results(results) => {
-            let results = results.iter().cloned().map(|result| {
+            let results = results.iter().map(|result| {
                 ToolResponse {
-                    call_id: portable(&result.id, LONGEST_CALL_ID),
-                    fn_name: Some(portable(&result.tool, LONGEST_TOOL_NAME)),
-                    content: result.text,
+                    call_id: result.portable_id().into(),
+                    fn_name: Some(result.portable_tool().into()),
+                    content: result.text.clone(),
                 }
                 .into()
             });
@@ -176,7 +142,9 @@ fn encode_message(message: &Message, identity: &ModelIden) -> ChatMessage {
     ChatMessage { role, content: MessageContent::from_parts(parts), options: None }
 }
 
-fn decode(end: StreamEnd, collected: Option<Vec<Call>>) -> Reply {
+fn decode(end: StreamEnd) -> Result<Reply, Failure> {
+    // genai makes up an end for a Gemini stream that is cut, but gives it no reason.
+    let truncated = is_truncated(&end.captured_stop_reason.ok_or_else(Failure::unfinished)?)?;
     let count = |tokens: Option<i32>| tokens.and_then(|tokens| u64::try_from(tokens).ok()).unwrap_or(0);
     let usage = end.captured_usage.filter(|usage| usage.prompt_tokens.is_some()).map(|usage| {
         let details = usage.prompt_tokens_details.unwrap_or_default();
@@ -187,8 +155,7 @@ fn decode(end: StreamEnd, collected: Option<Vec<Call>>) -> Reply {
             output: count(usage.completion_tokens),
         }
     });
-    let truncated = matches!(end.captured_stop_reason, Some(StopReason::MaxTokens(_)));
-    let mut reply = Reply { calls: collected.unwrap_or_default(), opaque: Vec::new(), usage, truncated };
+    let mut reply = Reply { usage, truncated, ..Reply::default() };
     for part in end.captured_content.map(MessageContent::into_parts).unwrap_or_default() {
         match part {
             ContentPart::ThoughtSignature(signature) => reply.opaque.push(Opaque::Signature(signature)),
@@ -207,35 +174,17 @@ fn decode(end: StreamEnd, collected: Option<Vec<Call>>) -> Reply {
             _ => {}
         }
     }
-    for at in 0..reply.calls.len() {
-        let id = &reply.calls[at].id;
-        if id.is_empty() || reply.calls[..at].iter().any(|earlier| earlier.id == *id) {
-            reply.calls[at].id = format!("call_{:016x}", fastrand::u64(..));
-        }
-    }
-    reply
+    Ok(reply)
 }
 
 fn classify(error: &genai::Error, model: &Model) -> Failure {
-    // Some providers quote the key that they refuse.
-    let shorten = |text: &str| text.replace(&model.key, "…").chars().take(ERROR_BODY_CHARS).collect::<String>();
     let genai::Error::WebStream { error: cause, .. } = error else {
-        return Failure::CutOff(shorten(&error.to_string()));
+        return Failure::CutOff(model.quote(&error.to_string()));
     };
-    if let Some(genai::Error::HttpError { status, body, headers, .. }) = cause.downcast_ref() {
-        let seconds = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.trim().parse().ok());
-        return Failure::Refused {
-            message: format!("the provider answered {status}: {}", shorten(body)),
-            retryable: status.is_server_error() || matches!(status.as_u16(), 408 | 409 | 429),
-            retry_after: seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
-        };
+    match cause.downcast_ref() {
+        Some(genai::Error::HttpError { status, body, headers, .. }) => {
+            Failure::of_status(model, *status, headers, body)
+        }
+        _ => cause.downcast_ref().map_or_else(Failure::broken, Failure::of_transport),
     }
-    if cause.downcast_ref::<reqwest::Error>().is_some_and(reqwest::Error::is_connect) {
-        return Failure::Refused {
-            message: "the provider could not be reached".into(),
-            retryable: true,
-            retry_after: None,
-        };
-    }
-    Failure::CutOff("the connection to the provider broke".into())
 }
