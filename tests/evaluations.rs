@@ -128,3 +128,25 @@ async fn the_architect_drafts_with_its_callers_rights_and_no_wide_grant() {
     let offered = each(&app.model.last()["tools"], "/function/name");
     assert!(!["deploy", "share", "ceiling"].iter().any(|power| offered.contains(power)), "{offered}");
 }
+
+#[tokio::test]
+async fn a_result_keeps_no_words_of_an_erased_conversation() {
+    let mut app = App::start().await;
+    let agent = app.owner.agent(json!({})).await;
+    app.model.answer(|_| whole([word("FAIL, Quixote")]));
+    add(&app.owner, &agent, "a", "hi", json!({"expectedBehavior": "It greets."})).await;
+    assert_has(String::from_utf8(app.server.command(&["eval", &agent.id]).await.stdout).unwrap(), "Quixote");
+    app.owner.ok("organizationUpdate", json!({"patch": {"conversationRetentionDays": 1}}), "").await;
+    let id = evaluate(&app.owner, &agent.version).await["id"].take();
+    app.server.kill();
+    app.server.sql("UPDATE conversation SET active_at = 0").await;
+    app.server.restart();
+    let results =
+        async || app.owner.ok("evaluation", json!({ "id": id }), "results { name failures reply verdict }").await;
+    eventually("the words were erased", async || !results().await.to_string().contains("Quixote")).await;
+    assert_has(results().await, "not as expected");
+    // This fails unless it finds a row.
+    let is_clean =
+        "NOT EXISTS (SELECT 1 FROM trial_words) AND NOT EXISTS (SELECT 1 FROM trial WHERE result LIKE '%Quixote%')";
+    app.server.sql(&format!("UPDATE trial SET script = script WHERE {is_clean}")).await;
+}

@@ -90,3 +90,18 @@ async fn a_secret_reaches_a_script_and_nothing_else() {
     browser.say(&conversation, &call("code_run", json!({ "code": script }))).await;
     assert_lacks(app.model.last(), "14 ");
 }
+
+#[tokio::test]
+async fn a_secret_in_a_packed_file_is_found() {
+    let app = App::start().await;
+    let agent = app.owner.agent(json!({"tools": ["CODE", "FILE_GENERATION"]})).await;
+    let secret = json!({"versionId": agent.version, "name": "TOKEN", "value": "open-sesame-77", "live": true});
+    app.owner.ok("secretSet", secret, "").await;
+    let script = "import os, zipfile
+for name, text in [('clean.zip', 'nothing'), ('leaky.zip', os.environ['TOKEN'])]:
+    with zipfile.ZipFile(name, 'w', zipfile.ZIP_DEFLATED) as file:
+        file.writestr('sheet.xml', f'<c>{text}</c>' * 50)";
+    let result = run(&app, &agent, script).await["result"].take();
+    assert_has(&result, "can download clean.zip");
+    assert_has(&result, "leaky.zip was not kept. It holds a secret");
+}

@@ -88,3 +88,22 @@ async fn a_heartbeat_holds_its_reply_until_the_person_is_quiet() {
     eventually("it spoke up", async || each(&app.owner.transcript(&conversation).await, "/author").ends_with("AGENT"))
         .await;
 }
+
+#[tokio::test]
+async fn a_schedule_outlasts_a_time_in_which_its_maker_was_disabled() {
+    let app = App::start().await;
+    let ((admin, admin_id), agent) = (app.owner.user("ADMIN").await, app.owner.agent(json!({})).await);
+    let schedule = json!({"agentId": agent.id, "instructions": "Report.", "timing": {"everyMinutes": 60, "runs": 5}});
+    admin.ok("scheduleCreate", schedule, "").await;
+    let ring_with = async |disabled| {
+        app.owner.ok("userUpdate", json!({"id": admin_id, "patch": {"disabled": disabled}}), "").await;
+        app.server.sql("UPDATE alarm SET next_at = 1000").await;
+        let listed = async || app.owner.ok("schedules", json!({ "agentId": agent.id }), "nextAt").await;
+        eventually("it moved on", async || !listed().await.to_string().contains("1970-")).await;
+        listed().await.as_array().unwrap().len()
+    };
+    assert_eq!((ring_with(true).await, app.model.requests().len()), (1, 0));
+    assert_has(app.server.log(), "was skipped");
+    ring_with(false).await;
+    eventually("it ran", async || app.model.requests().len() == 1).await;
+}

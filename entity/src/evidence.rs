@@ -44,8 +44,18 @@ table! {
         pub scenario_id: String,
         /// `Script`.
         pub script: String,
-        /// `TrialResult`.
+        /// `Trial`, without its words.
         pub result: Option<String>,
+    }
+}
+
+table! {
+    /// What was said in a trial. It is erased with the conversation.
+    trial_words "trial_words" {
+        #[sea_orm(primary_key, auto_increment = false)]
+        pub conversation_id: String,
+        pub reply: Option<String>,
+        pub verdict: Option<String>,
     }
 }
 

@@ -15,6 +15,7 @@ mod terms;
 pub use encoder::{Encoder, Vector, quantize};
 pub use extract::{Format, Unusable, extract};
 pub use index::{Index, IndexError, Writer};
+pub use office::any_packed_part;
 pub use passages::Passage;
 pub use rank::rank;
 pub use search::{Hit, Scope, Source};

@@ -1,6 +1,6 @@
 //! Word, PowerPoint and Excel files.
 
-use std::io::Cursor;
+use std::io::{Cursor, Read};
 
 use calamine::{Data, Reader};
 use office_oxide::Document;
@@ -11,6 +11,7 @@ use crate::passages::{Passage, markdown};
 use crate::table;
 
 const MOST_UNPACKED_MB: u64 = 1000;
+const MOST_SEARCHED_MB: u64 = 250;
 /// How the older formats begin, and any file that Office has encrypted.
 const COMPOUND_FILE: &[u8] = b"\xd0\xcf\x11\xe0";
 
@@ -62,6 +63,18 @@ pub(crate) fn check_package(bytes: &[u8]) -> Result<(), String> {
         }
         _ => Ok(()),
     }
+}
+
+/// Whether a part of a zip file, as Office files are, passes the test. A part that cannot be read counts as passing.
+pub fn any_packed_part(bytes: &[u8], test: impl Fn(&[u8]) -> bool) -> bool {
+    let Ok(mut package) = zip::ZipArchive::new(Cursor::new(bytes)) else { return false };
+    let mut room = MOST_SEARCHED_MB << 20;
+    (0..package.len()).any(|at| {
+        let mut text = Vec::new();
+        let is_read = package.by_index(at).is_ok_and(|part| part.take(room).read_to_end(&mut text).is_ok());
+        room -= text.len() as u64;
+        !is_read || room == 0 || test(&text)
+    })
 }
 
 fn sheets(bytes: &[u8]) -> Result<Vec<Passage>, calamine::Error> {

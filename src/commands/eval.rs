@@ -15,7 +15,7 @@ const START: &str =
     "mutation($id: ID!) { evaluationStart(versionId: $id) { evaluation { id } userErrors { message } } }";
 const PROGRESS: &str = "subscription($id: ID!) { evaluationProgress(id: $id) { total passed failed } }";
 const RESULTS: &str = "query($id: ID!) { evaluation(id: $id) { finished passed failed costUsd
-    results { name passed failures modelLabelled costUsd durationMs } } }";
+    results { name passed failures verdict modelLabelled costUsd durationMs } } }";
 
 #[derive(clap::Args)]
 pub struct Command {
@@ -103,7 +103,7 @@ fn print_table(evaluation: &Value, deployed: Option<&Value>) {
             cells(result),
             other.map(|other| format!("    {}", cells(other))).unwrap_or_default()
         );
-        items(&result["failures"]).iter().for_each(|failure| println!("  - {}", text(failure)));
+        reasons(result).for_each(|reason| println!("  - {}", text(reason)));
     }
     let note = if results.iter().any(|result| result["modelLabelled"] == true) { " * is model-labelled." } else { "" };
     println!(
@@ -112,6 +112,12 @@ fn print_table(evaluation: &Value, deployed: Option<&Value>) {
         evaluation["failed"],
         text(&evaluation["costUsd"])
     );
+}
+
+/// Why a scenario failed, with the judge's own words if the caller may read them.
+fn reasons(result: &Value) -> impl Iterator<Item = &Value> {
+    let verdict = Some(&result["verdict"]).filter(|verdict| verdict.is_string() && result["passed"] == false);
+    items(&result["failures"]).iter().chain(verdict)
 }
 
 fn junit_xml(suite: &str, evaluation: &Value) -> String {
@@ -124,7 +130,7 @@ fn junit_xml(suite: &str, evaluation: &Value) -> String {
         evaluation["failed"]
     );
     for result in results {
-        let failures = items(&result["failures"]).iter().map(escaped).collect::<Vec<_>>().join(" ");
+        let failures = reasons(result).map(escaped).collect::<Vec<_>>().join(" ");
         let failure = if failures.is_empty() { failures } else { format!("<failure message=\"{failures}\"/>") };
         let _ = writeln!(
             xml,

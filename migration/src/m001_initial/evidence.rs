@@ -39,6 +39,13 @@ pub(super) fn shapes() -> Vec<Shape> {
             indexes: vec![],
         },
         Shape {
+            name: "trial_words",
+            columns: vec![text("conversation_id"), text_null("reply"), text_null("verdict")],
+            key: &["conversation_id"],
+            parents: &[("conversation_id", "conversation")],
+            indexes: vec![],
+        },
+        Shape {
             name: "ceiling",
             columns: vec![text("id"), text("grants")],
             key: &["id"],

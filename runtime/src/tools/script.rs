@@ -100,10 +100,7 @@ async fn keep(lease: &mut Lease, standing: &Standing, secrets: &Secrets, name: S
     if !standing.has(Tool::FileGeneration) || standing.conversation.context.consultation.is_some() {
         return Err(FaultCode::Forbidden.because("This agent cannot hand over files."));
     }
-    if secrets.are_in(&bytes) || secrets.are_in(name.as_bytes()) {
-        return Err(FaultCode::Forbidden.because("It holds a secret."));
-    }
-    let bytes = standing.make_inert(&name, bytes).await?;
+    let bytes = standing.make_inert(&name, secrets.screen_file(&name, bytes).await?).await?;
     lease.add_file(&name, bytes).await
 }
 

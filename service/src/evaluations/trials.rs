@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ambit_entity::{MemoryMode, Money, RunStatus, Time, evaluation, trial};
+use ambit_entity::{MemoryMode, Money, RunStatus, Time, conversation, evaluation, trial, trial_words};
 use ambit_models::{Message, Request, Usage};
 use async_graphql::SimpleObject;
 use futures::{StreamExt, TryStreamExt};
@@ -77,9 +77,13 @@ impl Service {
         let mut trials = rows.into_iter().map(read).collect::<Result<Vec<Trial>>>()?;
         trials.sort_by(|a, b| a.name.cmp(&b.name));
         for trial in &mut trials {
-            match self.sight(caller, trial.conversation_id.as_deref().unwrap_or_default()).await {
-                Err(error) if error.is_not_found() => (trial.reply, trial.verdict) = (None, None),
+            let id = trial.conversation_id.as_deref().unwrap_or_default();
+            match self.sight(caller, id).await {
+                Err(error) if error.is_not_found() => continue,
                 sight => drop(sight?),
+            }
+            if let Some(words) = trial_words::Entity::find_by_id(id).one(&self.store.db).await? {
+                (trial.reply, trial.verdict) = (words.reply, words.verdict);
             }
         }
         Ok(trials)
@@ -132,6 +136,16 @@ impl Service {
         (totals.passed, totals.failed) = (totals.passed + i32::from(passed), totals.failed + i32::from(!passed));
         (totals.cost.0, totals.ended_at) =
             (totals.cost.0 + trial.cost_usd.0, (totals.passed + totals.failed == totals.total).then(Time::now));
+        let (reply, verdict) = (trial.reply.take(), trial.verdict.take());
+        let conversation_id = trial.conversation_id.clone().unwrap_or_default();
+        match tx.lock(conversation::Entity::find_by_id(&conversation_id), "conversation").await {
+            Ok(_) => {
+                let [reply, verdict] = [reply, verdict].map(|text| text.map(|text| text.replace('\0', "")));
+                tx.insert(trial_words::Model { conversation_id, reply, verdict }).await?
+            }
+            Err(error) if error.is_not_found() => {}
+            Err(error) => return Err(error),
+        }
         tx.save(trial::Model { result: Some(to_json(&trial)?), ..row }).await?;
         tx.save(totals).await?;
         let (service, id) = (self.clone(), evaluation.id.clone());
@@ -239,7 +253,7 @@ impl Service {
             .find(|word| !word.is_empty())
             .is_some_and(|word| word.eq_ignore_ascii_case("pass"))
         {
-            trial.failures.push(format!("Model-labelled: the behaviour was not as expected. {:.300}", answer.trim()));
+            trial.failures.push("Model-labelled: the behaviour was not as expected.".into());
         }
         (trial.verdict, trial.model_labelled, trial.cost_usd.0) = (Some(answer), true, trial.cost_usd.0 + cost.0);
         Ok(())

@@ -26,7 +26,7 @@ pub struct SecretChange {
 }
 
 /// By name.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Secrets(pub(super) BTreeMap<String, String>);
 
 impl Secrets {
@@ -81,8 +81,25 @@ impl Secrets {
         }
     }
 
-    pub fn are_in(&self, bytes: &[u8]) -> bool {
+    fn are_in(&self, bytes: &[u8]) -> bool {
         self.spellings().iter().any(|(spelling, _)| memchr::memmem::find(bytes, spelling.as_bytes()).is_some())
+    }
+
+    /// Looks inside a spreadsheet or another zip file too. Gives the bytes back if they are clean.
+    pub async fn screen_file(&self, name: &str, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        if self.0.is_empty() {
+            return Ok(bytes);
+        }
+        let (secrets, name) = (self.clone(), name.to_owned());
+        let screen = move || {
+            let holds = |part: &[u8]| secrets.are_in(part);
+            let is_clean =
+                !holds(name.as_bytes()) && !holds(&bytes) && !ambit_knowledge::any_packed_part(&bytes, holds);
+            FaultCode::Forbidden
+                .unless(is_clean, "", "It holds a secret, or is packed so that it cannot be searched for one.")
+                .map(|()| bytes)
+        };
+        tokio::task::spawn_blocking(screen).await?
     }
 }
 

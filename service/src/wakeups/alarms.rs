@@ -132,16 +132,19 @@ impl Service {
 
     /// The run is stored first, and the alarm moves on after. A crash between the two finds the same run again.
     async fn ring(&self, alarm: &Model) -> Result<()> {
-        let (has_run, is_void) = match self.start_alarm_run(alarm).await {
-            Ok(has_run) => (has_run, false),
-            Err(Error::Unauthenticated) => (false, true),
-            Err(Error::Rejected(_)) => (false, false),
+        let has_run = match self.start_alarm_run(alarm).await {
+            Ok(has_run) => has_run,
+            // Its user may be enabled again, and a schedule's text is worth keeping in any case.
+            Err(Error::Unauthenticated) => {
+                tracing::warn!("the wake-up {} was skipped, since the credential that made it is not valid", alarm.id);
+                false
+            }
+            Err(Error::Rejected(_)) => false,
             Err(error) => return Err(error),
         };
         let runs_left = alarm.runs_left.map(|left| left - i32::from(has_run));
-        let next = from_json::<Timing>(&alarm.timing)?
-            .after(alarm.next_at, Time::now())
-            .filter(|_| runs_left != Some(0) && !is_void);
+        let next =
+            from_json::<Timing>(&alarm.timing)?.after(alarm.next_at, Time::now()).filter(|_| runs_left != Some(0));
         let tx = self.store.begin().await?;
         match (tx.lock(Entity::find_by_id(&alarm.id).filter(Column::NextAt.eq(alarm.next_at)), "alarm").await, next) {
             (Err(error), _) if error.is_not_found() => return Ok(()),
