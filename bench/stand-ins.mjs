@@ -16,8 +16,11 @@ async function listen(handle) {
   return { address, url: `http://${address}`, stop: () => server.close().closeAllConnections() };
 }
 
-/** The model answers only if the tool's result holds `proof`. */
-export const asking = (tool, args, proof) => `CALL ${JSON.stringify({ tool, args, proof })} END`;
+/** The model answers only if the tool's result holds `proof`, which is encoded so that no message is its own proof. */
+export const asking = (tool, args, proof) => `CALL ${JSON.stringify({ tool, args, proof: btoa(proof) })} END`;
+
+/** The model calls no tool, and answers only if its prompt holds `proof`. */
+export const knowing = (question, proof) => `${question} ${asking(undefined, undefined, proof)}`;
 
 export const startModel = () =>
   listen(async (request, response) => {
@@ -27,7 +30,8 @@ export const startModel = () =>
     const { role, content } = messages.at(-1);
     const call = { index: 0, id: 'call_1', type: 'function', function: { name: tool, arguments: JSON.stringify(args) } };
     const calls = tool && role !== 'tool';
-    const reply = tool && !content.includes(proof) ? content.slice(0, 300) : ANSWER;
+    const holdsProof = (message) => message.content.includes(atob(proof));
+    const reply = !wish || (tool ? [{ content }] : messages).some(holdsProof) ? ANSWER : content.slice(0, 300);
     const deltas = calls ? [{ tool_calls: [call] }] : reply.split(/(?= )/).map((content) => ({ content }));
     const chunks = [
       ...deltas.map((delta) => ({ choices: [{ index: 0, delta }] })),

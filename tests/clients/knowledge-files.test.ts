@@ -116,7 +116,7 @@ async function newShelf(on: Server = server) {
 /** A server for one test, with a data folder that the test can look into. */
 async function ownServer(t: TestContext, settings = '') {
   const dir = mkdtempSync(join(tmpdir(), 'ambit-knowledge-'));
-  const own = await startServer(`data_dir = ${JSON.stringify(dir)}\n${settings}`);
+  const own = await startServer(settings, { dataDir: dir });
   t.after(() => own.stop().then(() => rmSync(dir, { recursive: true })));
   return { own, dir, shelf: await newShelf(own) };
 }

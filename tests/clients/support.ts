@@ -74,16 +74,27 @@ export async function launch(program: string, args: string[], ready: RegExp, env
   }
 }
 
+export interface ServerOptions {
+  /** Added to the server's environment. */
+  variables?: Record<string, string>;
+  /** A data folder that the caller makes and removes. With none, the server has its own until it stops. */
+  dataDir?: string;
+}
+
 /** `configToml` sets anything but `listen` and `data_dir`. Embeddings are off unless it has a `[knowledge]` table. */
-export async function startServer(configToml = ''): Promise<RestartableServer> {
+export async function startServer(
+  configToml = '',
+  { variables, dataDir }: ServerOptions = {},
+): Promise<RestartableServer> {
   const dir = await mkdtemp(join(tmpdir(), 'ambit-test-'));
   const remove = () => rm(dir, { recursive: true, force: true, maxRetries: 3 });
   try {
     const config = join(dir, 'ambit.toml');
     const env: Record<string, string> = /^\s*\[knowledge\]/m.test(configToml) ? {} : { AMBIT_KNOWLEDGE__EMBEDDINGS: 'off' };
+    const data = dataDir ? `data_dir = ${JSON.stringify(dataDir)}\n` : '';
     const serve = async (listen: string, ready: RegExp) => {
-      await writeFile(config, `listen = "${listen}"\n${configToml}`);
-      return launch(BINARY, ['serve', '--config', config], ready, env);
+      await writeFile(config, `listen = "${listen}"\n${data}${configToml}`);
+      return launch(BINARY, ['serve', '--config', config], ready, { ...env, ...variables });
     };
     let running = await serve('127.0.0.1:0', /only once:\s+(\S+)\s.*listening on (http:\S+)\. /s);
     const [key, url] = running.captured;

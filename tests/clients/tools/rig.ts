@@ -1,10 +1,10 @@
 // A server, and a model that makes whichever tool calls a test plans for it.
 
-import { mkdir, mkdtemp, rm, symlink, writeFile } from 'node:fs/promises';
+import { mkdir, mkdtemp, rm, symlink } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import type { TestContext } from 'node:test';
-import { BINARY, CACHE, call, createAgent, eventually, launch, type Prompt, type Server, startModel } from '../support';
+import { CACHE, call, createAgent, eventually, type Prompt, type Server, startModel, startServer } from '../support';
 
 export type Step = [tool: string, arguments: object];
 
@@ -43,24 +43,11 @@ export const results = (run: Run) => run.toolCalls.map(({ result }) => result).j
 export const python = (code: string): Step => ['code_run', { code }];
 
 /** Python packages are kept between tests, since pandas takes longer to install than all of them take to run. */
-async function startServerWith(t: TestContext, settings: string, variables: Record<string, string>) {
-  const dir = await mkdtemp(join(tmpdir(), 'ambit-test-'));
-  const [config, data, packages] = [join(dir, 'ambit.toml'), join(dir, 'ambit-data'), join(CACHE, 'script-packages')];
-  await Promise.all([mkdir(data), mkdir(packages, { recursive: true })]);
-  await symlink(packages, join(data, 'python'));
-  const serve = async (listen: string, ready: RegExp) => {
-    await writeFile(config, `listen = "${listen}"\n${settings}`);
-    return launch(BINARY, ['serve', '--config', config], ready, { AMBIT_KNOWLEDGE__EMBEDDINGS: 'off', ...variables });
-  };
-  let running = await serve('127.0.0.1:0', /only once:\s+(\S+)\s.*listening on (http:\S+)\. /s);
-  t.after(() => running.stop().then(() => rm(dir, { recursive: true, force: true, maxRetries: 3 })));
-  const [key, url] = running.captured;
-  const restart = async (whileDown?: () => unknown) => {
-    await running.stop();
-    await whileDown?.();
-    running = await serve(new URL(url).host, /listening on http:/);
-  };
-  return { url, key, restart, stop: () => running.stop() };
+async function newDataDir() {
+  const [dir, packages] = [await mkdtemp(join(tmpdir(), 'ambit-data-')), join(CACHE, 'script-packages')];
+  await mkdir(packages, { recursive: true });
+  await symlink(packages, join(dir, 'python'));
+  return dir;
 }
 
 export async function startRig(t: TestContext, settings = '', variables: Record<string, string> = {}) {
@@ -73,7 +60,9 @@ export async function startRig(t: TestContext, settings = '', variables: Record<
     return [step ? { tool: step[0], arguments: step[1] } : 'Done.'];
   });
   t.after(model.stop);
-  const server = await startServerWith(t, `${settings}\n${model.settings}`, variables);
+  const dataDir = await newDataDir();
+  const server = await startServer(`${settings}\n${model.settings}`, { variables, dataDir });
+  t.after(() => server.stop().then(() => rm(dataDir, { recursive: true, force: true, maxRetries: 3 })));
 
   /** `field` names its variables, as in `agentPause(id: $id)`, and `types` declares them. */
   const mutate = <T>(types: string, field: string, variables: Record<string, unknown>, selection = '') =>
