@@ -200,7 +200,7 @@ pub(crate) struct Subscriptions;
 
 #[Subscription(name = "EvaluationSubscriptions")]
 impl Subscriptions {
-    /// An evaluation as it is now, and again after each scenario. Ends once it has finished.
+    /// An evaluation as it is now, and again as scenarios end. Ends once it has finished.
     async fn evaluation_progress(
         &self,
         ctx: &Context<'_>,

@@ -17,6 +17,8 @@ const LONGEST_NOTE: usize = 500;
 /// A search of earlier conversations reads this far back.
 const SEARCHED_CONVERSATIONS: u64 = 200;
 const SEARCHED_MESSAGES: u64 = 2000;
+/// Ranking this many texts takes less time than handing them to another thread.
+const RANKED_IN_PLACE: usize = 20;
 
 /// One of an agent's memories in the caller's organization and environment. With neither field, the common one.
 #[derive(Default, InputObject)]
@@ -131,7 +133,7 @@ impl Standing {
             .order_by_desc(note::Column::Id)
             .select_only()
             .column(note::Column::Text);
-        Ok(best(query, notes.into_tuple().all(&self.service.store.db).await?, most, fill))
+        best(query, notes.into_tuple().all(&self.service.store.db).await?, most, fill).await
     }
 
     pub async fn recall_messages(&self, query: &str, most: usize) -> Result<Vec<String>> {
@@ -183,16 +185,20 @@ impl Standing {
                 entry.message().map(|(author, text)| format!("{author:?}, {}: {text:.1500}", row.created_at.day())),
             );
         }
-        let query = query.to_owned();
-        Ok(tokio::task::spawn_blocking(move || best(&query, texts, most, false)).await?)
+        best(query, texts, most, false).await
     }
 }
 
-fn best(query: &str, texts: Vec<String>, most: usize, fill: bool) -> Vec<String> {
-    let mut order = ambit_knowledge::rank(query, texts.iter().map(String::as_str));
-    order.truncate(most);
-    let rest: Vec<usize> = (0..texts.len()).filter(|at| fill && !order.contains(at)).take(most - order.len()).collect();
-    order.into_iter().chain(rest).map(|at| texts[at].clone()).collect()
+async fn best(query: &str, texts: Vec<String>, most: usize, fill: bool) -> Result<Vec<String>> {
+    let (query, is_quick) = (query.to_owned(), texts.len() <= RANKED_IN_PLACE);
+    let choose = move || {
+        let mut order = ambit_knowledge::rank(&query, texts.iter().map(String::as_str));
+        order.truncate(most);
+        let rest: Vec<usize> =
+            (0..texts.len()).filter(|at| fill && !order.contains(at)).take(most - order.len()).collect();
+        order.into_iter().chain(rest).map(|at| texts[at].clone()).collect()
+    };
+    Ok(if is_quick { choose() } else { tokio::task::spawn_blocking(choose).await? })
 }
 
 /// What people may do with an agent's memories.

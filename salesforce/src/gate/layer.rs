@@ -61,10 +61,26 @@ impl<'a> Layer<'a> {
         Ok(!self.covering(object, &[field], verb)?.is_empty())
     }
 
+    /// `opens`, made quick for asking of each of an object's fields.
+    pub fn opening(&self, object: &'a Object, verb: Verb) -> impl Fn(&Field) -> Result<bool, Stop> {
+        let rules: Vec<&Rule> = self.rules_for(&object.name, verb).collect();
+        move |field| Ok(!self.covering_among(rules.iter().copied(), object, &[field], verb)?.is_empty())
+    }
+
     /// The rules that each cover all of the fields. Rules never lend fields to each other.
     pub fn covering(&self, object: &Object, fields: &[&Field], verb: Verb) -> Result<Vec<&'a Rule>, Stop> {
+        self.covering_among(self.rules_for(&object.name, verb), object, fields, verb)
+    }
+
+    fn covering_among(
+        &self,
+        candidates: impl Iterator<Item = &'a Rule>,
+        object: &Object,
+        fields: &[&Field],
+        verb: Verb,
+    ) -> Result<Vec<&'a Rule>, Stop> {
         let mut rules = Vec::new();
-        for rule in self.rules_for(&object.name, verb) {
+        for rule in candidates {
             if all(fields, |field| self.covers(rule, object, field, verb, 0))? {
                 rules.push(rule);
             }

@@ -132,13 +132,13 @@ impl Policy {
         }
         let object = layers[0].describe(name)?;
         let mut fields = Vec::new();
+        let [reads, creates, updates] = [Verb::Read, Verb::Create, Verb::Update].map(|verb| {
+            let [granted, within_ceiling] = layers.each_ref().map(|layer| layer.opening(object, verb));
+            move |field| Ok::<_, Stop>(granted(field)? && within_ceiling(field)?)
+        });
         for field in &object.fields {
-            let opens = |verb| {
-                layers.iter().try_fold(true, |open, layer| Ok::<_, Stop>(open && layer.opens(object, field, verb)?))
-            };
-            let (createable, updateable) =
-                (field.createable && opens(Verb::Create)?, field.updateable && opens(Verb::Update)?);
-            if createable || updateable || opens(Verb::Read)? {
+            let (createable, updateable) = (field.createable && creates(field)?, field.updateable && updates(field)?);
+            if createable || updateable || reads(field)? {
                 let reference_to = field.reference_to.iter().filter(|target| self.allows(target, Verb::Read));
                 let reference_to = reference_to.cloned().collect();
                 fields.push(Field { createable, updateable, reference_to, calculated_formula: None, ..field.clone() });

@@ -24,6 +24,9 @@ use crate::{Error, FaultCode, Page, Paged, Result, Service, digest, new_id, to_j
 
 pub type Evaluation = evaluation::Model;
 
+/// A follower may read every result at each update.
+const PROGRESS_EVERY: std::time::Duration = std::time::Duration::from_millis(100);
+
 choices! {
     /// What a revision needs before its first deployment.
     DeployNeeds {
@@ -96,7 +99,7 @@ impl Service {
         page.newest_first(&self.store.db, own, evaluation::Column::Id).await
     }
 
-    /// The evaluation as it is now, and again after each scenario until it has finished.
+    /// The evaluation as it is now, and again as scenarios end, until it has finished.
     pub fn evaluation_progress(
         &self,
         caller: &Arc<Caller>,
@@ -104,22 +107,23 @@ impl Service {
     ) -> impl Stream<Item = Result<Evaluation>> + use<> {
         let (service, caller) = (self.clone(), caller.clone());
         async_stream::try_stream! {
-            let (_seat, signal, mut told) = (service.take_seat(&caller)?, service.hub.signal(&id), None);
-            let (mut changes, mut standing) = (signal.sender.subscribe(), service.store.epoch.subscribe());
-            loop {
-                let now = service.evaluation(&service.reauthenticate(&caller).await?, &id).await?;
-                if told.replace(now.clone()).as_ref() != Some(&now) {
-                    yield now.clone();
+                    let (_seat, signal, mut told) = (service.take_seat(&caller)?, service.hub.signal(&id), None);
+                    let (mut changes, mut standing) = (signal.sender.subscribe(), service.store.epoch.subscribe());
+                    loop {
+                        let now = service.evaluation(&service.reauthenticate(&caller).await?, &id).await?;
+                        if told.replace(now.clone()).as_ref() != Some(&now) {
+                            yield now.clone();
+                        }
+                        if now.ended_at.is_some() {
+                            break;
+                        }
+        tokio::time::sleep(PROGRESS_EVERY).await;
+                        tokio::select! {
+                            _ = changes.changed() => {}
+                            () = service.standing_changes(&caller, &mut standing) => {}
+                        }
+                    }
                 }
-                if now.ended_at.is_some() {
-                    break;
-                }
-                tokio::select! {
-                    _ = changes.changed() => {}
-                    () = service.standing_changes(&caller, &mut standing) => {}
-                }
-            }
-        }
     }
 
     /// A version that was deployed before has not changed since, so going back to it needs nothing.

@@ -1,5 +1,6 @@
 //! Trying one scenario as a dry run. Its messages have idempotency keys, so after a crash it goes on where it was.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use serde_json::json;
 
 use super::{Evaluation, Script};
 use crate::access::{Caller, Chat, Permit};
+use crate::privacy::masked_if;
 use crate::runs::{ConversationInput, Entry, NewMessage};
 use crate::spend::Bill;
 use crate::{Error, FaultCode, Result, Service, from_json, to_json};
@@ -76,15 +78,23 @@ impl Service {
         };
         let mut trials = rows.into_iter().map(read).collect::<Result<Vec<Trial>>>()?;
         trials.sort_by(|a, b| a.name.cmp(&b.name));
+        let ids = trials.iter().filter_map(|trial| trial.conversation_id.as_deref());
+        let words = trial_words::Entity::find()
+            .filter(trial_words::Column::ConversationId.is_in(ids))
+            .all(&self.store.db)
+            .await?;
+        // One caller started them all, as tests of one agent, so whoever may read one may read each.
+        let Some(first) = words.first() else { return Ok(trials) };
+        let masks = match self.sight(caller, &first.conversation_id).await {
+            Ok(sight) if sight.reads => sight.masks,
+            Err(error) if !error.is_not_found() => return Err(error),
+            _ => return Ok(trials),
+        };
+        let mut words: HashMap<_, _> =
+            words.into_iter().map(|row| (row.conversation_id, (row.reply, row.verdict))).collect();
         for trial in &mut trials {
-            let id = trial.conversation_id.as_deref().unwrap_or_default();
-            match self.sight(caller, id).await {
-                Err(error) if error.is_not_found() => continue,
-                sight => drop(sight?),
-            }
-            if let Some(words) = trial_words::Entity::find_by_id(id).one(&self.store.db).await? {
-                (trial.reply, trial.verdict) = (words.reply, words.verdict);
-            }
+            let said = trial.conversation_id.as_ref().and_then(|id| words.remove(id)).unwrap_or_default();
+            (trial.reply, trial.verdict) = Arc::unwrap_or_clone(masked_if(masks, Arc::new(said))?);
         }
         Ok(trials)
     }

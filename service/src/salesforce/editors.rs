@@ -235,17 +235,18 @@ impl Service {
             Err(error) => problems.push(ProblemCode::ConnectionLapsed.at(&field, error.to_string())),
             Ok(()) => {}
         };
+        let mut listed = std::collections::HashSet::new();
         for (at, grant) in document.grants.iter().enumerate() {
             for rule in rules(std::slice::from_ref(grant), environment, false) {
                 // Describing each of a long list would use up the org's API calls.
                 let is_plain = rule.fields.is_none() && rule.filter.is_none() && rule.fixed.is_empty();
-                let listed = if is_plain && rule.objects.len() > 10 {
-                    connector.objects().await.unwrap_or_default()
-                } else {
-                    Vec::new()
-                };
-                let listed: std::collections::HashSet<&String> = listed.iter().map(|object| &object.name).collect();
-                for object in rule.objects.iter().filter(|object| *object != "*" && !listed.contains(object)) {
+                let is_long = is_plain && rule.objects.len() > 10;
+                if is_long && listed.is_empty() {
+                    listed.extend(connector.objects().await.unwrap_or_default().into_iter().map(|object| object.name));
+                }
+                for object in
+                    rule.objects.iter().filter(|object| *object != "*" && !(is_long && listed.contains(*object)))
+                {
                     note(format!("grants.{at}"), check_names(&connector, &rule, object).await);
                 }
             }

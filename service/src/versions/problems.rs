@@ -2,6 +2,7 @@
 
 use ambit_entity::{AccountStatus, GranteeKind, KnowledgeStatus, MemoryMode, agent};
 use ambit_models::Provider;
+use ambit_salesforce::gate::{Policy, Rule, Verb};
 
 use super::Version;
 use crate::access::{Inspect, Permit};
@@ -307,12 +308,12 @@ fn of_salesforce(document: &Document, integrations: &[Integration]) -> Vec<Probl
             );
         }
         let ceiling = crate::document::rules(&settings.ceiling, environment, false);
+        let policy = Policy { grants: vec![Rule::everything()], ceiling, ..Policy::default() };
+        let within = Verb::ALL.map(|verb| (verb, policy.allowing(&[verb])));
         let exceeds = |grant: &Grant| {
             crate::document::rules(std::slice::from_ref(grant), environment, false).iter().any(|rule| {
-                let named = rule.objects.iter().filter(|object| *object != "*");
-                named
-                    .into_iter()
-                    .any(|object| !rule.verbs.iter().all(|verb| ceiling.iter().any(|line| line.applies(object, *verb))))
+                let mut named = rule.objects.iter().filter(|object| *object != "*");
+                named.any(|object| within.iter().any(|(verb, allows)| rule.verbs.contains(verb) && !allows(object)))
             })
         };
         for (at, grant) in document.grants.iter().enumerate() {
