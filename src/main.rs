@@ -1,5 +1,6 @@
 //! The `ambit` program.
 
+mod allocator;
 mod client;
 mod commands;
 mod config;
@@ -14,9 +15,6 @@ use std::process::ExitCode;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use client::Client;
 use config::Config;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A server for AI agents that work with Salesforce.
 #[derive(Parser)]

@@ -51,7 +51,7 @@ pub(crate) async fn take(mut lease: Lease) -> Result<()> {
     match halt {
         Halt::End(ending) => {
             tools::close_open_calls(&mut lease).await?;
-            lease.end(ending).await
+            Box::pin(lease.end(ending)).await
         }
         Halt::Wait(proposals, advisor_runs) => Box::pin(lease.wait(proposals, &advisor_runs)).await,
         Halt::Error(error) => Err(error),

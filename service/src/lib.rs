@@ -124,6 +124,9 @@ impl Service {
         self.open_index()?;
         self.release_own_leases().await?;
         tokio::spawn(self.clone().dispatch(stop.clone()));
+        // It goes on after a stop, for the runs that are still ending.
+        let service = self.clone();
+        tokio::spawn(async move { service.hub.keep_beat().await });
         let chores = [
             self.clone().keep_indexing().boxed(),
             self.clone().keep_embedding().boxed(),

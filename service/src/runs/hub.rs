@@ -4,12 +4,14 @@
 //! memory and holds up no run.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use ambit_entity::{Time, run};
 use parking_lot::Mutex;
 use quick_cache::sync::Cache;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::Entry;
 
@@ -17,11 +19,16 @@ use super::Entry;
 const RECENT_RUNS: usize = 128;
 /// It fits a notice even if every character is escaped.
 const PIECE_BYTES: usize = 1200;
+/// Models write faster than a screen is worth redrawing, and waking all readers together costs far less than one by one.
+const TEXT_EVERY: Duration = Duration::from_millis(50);
 
 pub(crate) struct Hub {
     working: Mutex<HashMap<String, Arc<Live>>>,
     recent: Cache<String, Arc<Live>>,
     signals: Arc<Signals>,
+    /// Those with text that their followers have not been told of.
+    due: Mutex<Vec<Arc<Signal>>>,
+    has_due: Notify,
     /// Rises when an approval is asked for.
     pub(crate) approvals: watch::Sender<()>,
 }
@@ -33,6 +40,7 @@ pub(crate) struct Signal {
     pub sender: watch::Sender<()>,
     /// The text so far of a step that another server is streaming.
     pub relayed: Mutex<Option<Piece>>,
+    is_due: AtomicBool,
     conversation_id: String,
     signals: Arc<Signals>,
 }
@@ -68,12 +76,36 @@ impl Default for Hub {
             working: Mutex::default(),
             recent: Cache::new(RECENT_RUNS),
             signals: Arc::default(),
+            due: Mutex::default(),
+            has_due: Notify::new(),
             approvals: watch::Sender::new(()),
         }
     }
 }
 
 impl Hub {
+    /// A reply's first words go out at once, and the rest on the next beat.
+    pub(super) fn note_text(&self, signal: &Arc<Signal>, is_first: bool) {
+        if is_first {
+            signal.sender.send_replace(());
+        } else if !signal.is_due.swap(true, Ordering::SeqCst) {
+            self.due.lock().push(signal.clone());
+            self.has_due.notify_one();
+        }
+    }
+
+    pub async fn keep_beat(&self) {
+        loop {
+            self.has_due.notified().await;
+            tokio::time::sleep(TEXT_EVERY).await;
+            let due = std::mem::take(&mut *self.due.lock());
+            for signal in due {
+                signal.is_due.store(false, Ordering::SeqCst);
+                signal.sender.send_replace(());
+            }
+        }
+    }
+
     pub fn start_relaying(&self, run_id: &str) {
         self.working.lock().get(run_id).iter().for_each(|live| live.state.lock().relayed = Some(0));
     }
@@ -119,6 +151,7 @@ impl Hub {
             let signal = Arc::new(Signal {
                 sender: watch::Sender::new(()),
                 relayed: Mutex::default(),
+                is_due: AtomicBool::new(false),
                 conversation_id: conversation_id.to_owned(),
                 signals: self.signals.clone(),
             });

@@ -167,7 +167,7 @@ impl Lease {
             pending.filter(approval::Column::Status.eq(ApprovalStatus::Pending)).exec(&*tx).await?;
         }
         if let Some(asked) = &self.conversation.context.consultation {
-            self.service().wake_run(&mut tx, &asked.asker_run_id).await?;
+            Box::pin(self.service().wake_run(&mut tx, &asked.asker_run_id)).await?;
         }
         if let Some(Entry::Asked { callback_after: Some(seconds), .. }) = self.entries.first().map(|entry| &**entry) {
             // A caller who gets the result in time takes this job back.

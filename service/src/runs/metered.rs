@@ -16,8 +16,6 @@ use tracing::field::Empty;
 /// No token is this long, so a stream past it is a provider that ignores the output cap.
 const BYTES_PER_TOKEN: usize = 64;
 const MOST_CALLS_PER_STEP: usize = 128;
-/// Models write faster than a screen is worth redrawing, and each event costs the server and its reader a wake-up.
-const TEXT_EVERY: Duration = Duration::from_millis(50);
 
 /// A call that is out. It is on the run's row, so that whoever takes over can charge it.
 #[derive(Serialize, Deserialize)]
@@ -65,20 +63,14 @@ impl Lease {
         }
         let (service, live, started) = (self.service(), &self.live, Instant::now());
         let (mut text, mut received, has_begun) = (String::new(), 0, AtomicBool::new(false));
-        let grown = tokio::sync::Notify::new();
+
         let publish = |text: &str| {
             let mut state = live.state.lock();
             if !held && text.len() > state.draft.len() {
                 let from = state.draft.len();
                 state.draft.push_str(&text[from..]);
-                grown.notify_one();
-            }
-        };
-        let announcing = async {
-            loop {
-                grown.notified().await;
-                live.signal.sender.send_replace(());
-                tokio::time::sleep(TEXT_EVERY).await;
+                drop(state);
+                service.hub.note_text(&live.signal, from == 0);
             }
         };
         let most_bytes = (request.max_output_tokens as usize).saturating_mul(BYTES_PER_TOKEN).max(1 << 20);
@@ -105,12 +97,12 @@ impl Lease {
             gen_ai.usage.input_tokens = Empty, gen_ai.usage.output_tokens = Empty, error.r#type = Empty,
         );
         let result = tokio::select! {
-                    biased;
-                    result = service.models.call(model, request, &mut on_text) => result,
-                    () = self.slot.cancel.cancelled() => Err(Failure::CutOff("the run was cancelled".into())),
-                    message = deadlines => Err(Failure::CutOff(message)),
-        never = announcing => never,
-                };
+            biased;
+            result = service.models.call(model, request, &mut on_text) => result,
+            () = self.slot.cancel.cancelled() => Err(Failure::CutOff("the run was cancelled".into())),
+            message = deadlines => Err(Failure::CutOff(message)),
+
+        };
 
         let mut step = Step { millis: started.elapsed().as_millis() as u64, held, ..Step::default() };
         let usage = result.as_ref().ok().and_then(|reply| reply.usage);
