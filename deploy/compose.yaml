@@ -10,6 +10,10 @@
 #   docker compose up --build --detach
 #   docker compose logs ambit-1 ambit-2    # one of them prints the owner's key
 #
+# For more settings, mount a file at /var/lib/ambit/ambit.toml in both servers. To back up:
+#
+#   docker compose exec ambit-1 ambit backup monday && docker compose cp ambit-1:/var/lib/ambit/monday .
+#
 # It serves plain HTTP at 127.0.0.1:8080. To publish it, add TLS to nginx.conf, change `ports`, and set
 # AMBIT_PUBLIC_URL in .env. The code sandbox needs user namespaces, which Docker's default profiles deny.
 
@@ -35,6 +39,10 @@ x-ambit: &ambit
     ANTHROPIC_API_KEY:
     GEMINI_API_KEY:
     OPENAI_API_KEY:
+    COHERE_API_KEY:
+    HF_TOKEN:
+    XAI_API_KEY:
+    AMBIT_TELEMETRY__METRICS_TOKEN:
   depends_on:
     postgres: { condition: service_healthy }
     bucket: { condition: service_completed_successfully }

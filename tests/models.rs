@@ -62,7 +62,14 @@ async fn each_dialect_of_chat_completions_gives_the_same_reply() {
     let raw = |text: &str| Frame::Raw(text.into());
     let last =
         json!({"choices": [{"delta": {"content": "Grüße"}, "finish_reason": "stop"}], "usage": usage, "error": null});
+    let counted = |usage| Frame::Data(json!({"choices": [], "usage": usage}));
     let dialects = [
+        Answer::Stream(vec![raw("ping: 1\n\n"), Frame::Data(last.clone())]),
+        billed(
+            [counted(json!({"prompt_tokens": 100})), word("Grüße")],
+            json!({"prompt_tokens": 0, "completion_tokens": 10}),
+        ),
+        billed([word("Grüße")], json!({"prompt_tokens": 100, "completion_tokens": 2, "total_tokens": 110})),
         Answer::Stream(vec![Frame::Data(last.clone()), raw("data: [DONE]")]),
         Answer::Stream(
             format!(": hello\r\n\r\nid: 1\r\ndata:{last}\r\n\r\ndata: [DONE]\r\n\r\n")
@@ -86,7 +93,7 @@ async fn each_dialect_of_chat_completions_gives_the_same_reply() {
     }
     for (fault, said) in [
         (Frame::Data(json!({"error": {"message": "Too busy"}})), "Too busy"),
-        (raw("<html>\n"), "not a stream of events"),
+        (raw("data: <html>\n\n"), "not understood"),
     ] {
         app.model.first([whole([word("Half"), fault])]);
         let run = app.owner.ask(&agent, "hi").await;
@@ -100,15 +107,16 @@ async fn a_model_gets_its_own_name_and_the_cap_that_it_knows() {
     let models = [
         ("a", "openai-compatible", "house-high", "max_tokens"),
         ("b", "openai-compatible", "gpt-5.5", "max_completion_tokens"),
-        ("c", "openai", "next", "max_completion_tokens"),
+        ("c", "openai", "local", "max_tokens"),
     ];
     let settings = models.map(|(id, provider, name, _)| {
-        format!("[models.{id}]\nprovider = '{provider}'\nurl = 'MODEL'\nname = '{name}'\n")
+        format!("[models.{id}]\nprovider = '{provider}'\nurl = 'MODEL?version=1'\nname = '{name}'\n")
     });
     let app = App::with(&settings.concat()).await;
     for (id, _, name, cap) in models {
         app.owner.ask(&app.owner.agent(json!({"model": id, "maxOutputTokens": 300})).await, "hi").await;
         let request = app.model.last();
+        assert_eq!(request["path"], "/v1/chat/completions?version=1");
         let caps: Vec<_> = request.as_object().unwrap().iter().filter(|(key, _)| key.starts_with("max_")).collect();
         assert_eq!((&request["model"], caps), (&json!(name), vec![(&cap.to_owned(), &json!(300))]));
     }

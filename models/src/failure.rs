@@ -6,6 +6,7 @@ use reqwest::StatusCode;
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 
 use crate::Model;
+use crate::registry::NO_KEY;
 
 const QUOTED_CHARS: usize = 400;
 
@@ -55,6 +56,7 @@ impl Failure {
 impl Model {
     /// The start of what the provider said. Some quote the key that they refuse.
     pub(crate) fn quote(&self, text: &str) -> String {
-        text.replace(&self.key, "…").chars().take(QUOTED_CHARS).collect()
+        let text = if self.key == NO_KEY { text } else { &text.replace(&self.key, "…") };
+        text.chars().take(QUOTED_CHARS).collect()
     }
 }

@@ -10,6 +10,8 @@ use url::Url;
 
 use crate::{Failure, Prices, Provider, Reply, Request, completions, native, offline};
 
+/// What a server that needs no key is sent.
+pub(crate) const NO_KEY: &str = "none";
 pub const OFFLINE: &str = "offline";
 const DEFAULT_CONTEXT_TOKENS: u64 = 128_000;
 
@@ -181,10 +183,11 @@ impl Model {
         let url = own.url.as_ref().map(Url::as_str).or(own.provider.default_url());
         let url =
             url.filter(|url| url.starts_with("http")).ok_or("url: this provider needs an http or https address")?;
+        let (path, query) = url.split_at(url.find('?').unwrap_or(url.len()));
         let key = match (own.key.clone().or(usual_key), own.provider.key_variables().first()) {
             // An organization may bring its own.
             (None, Some(_)) if own.url.is_none() => String::new(),
-            (key, _) => key.unwrap_or_else(|| "none".into()),
+            (key, _) => key.unwrap_or_else(|| NO_KEY.into()),
         };
         Ok(Self {
             id: id.to_owned(),
@@ -193,7 +196,7 @@ impl Model {
             prices,
             context_tokens: own.context_tokens.or(listed.context_tokens).unwrap_or(DEFAULT_CONTEXT_TOKENS),
             takes_temperature: own.temperature.or(listed.temperature).unwrap_or(true),
-            url: format!("{}/", url.trim_end_matches('/')).into(),
+            url: format!("{}/{query}", path.trim_end_matches('/')).into(),
             key: key.trim().to_owned(),
         })
     }

@@ -21,6 +21,7 @@ use crate::operations::Place;
 use crate::{FaultCode, Result, Service, first_id, new_id};
 
 const KIND: &str = "blob";
+const UNFINISHED: &str = "unfinished";
 /// Another server may take this long from storing bytes to naming them in the database.
 const NAMING_SECONDS: i64 = 3600;
 
@@ -98,7 +99,7 @@ impl Blobs {
     pub async fn put(&self, key: &str, bytes: impl Read + Send + 'static, limit: u64) -> Result<(String, u64)> {
         let (folder, path) = (self.folder.clone(), self.folder.join(key));
         let store = move || {
-            let mut copy = tempfile::NamedTempFile::new_in(&folder)?;
+            let mut copy = tempfile::NamedTempFile::with_prefix_in(UNFINISHED, &folder)?;
             let size = std::io::copy(&mut bytes.take(limit.saturating_add(1)), copy.as_file_mut())?;
             FaultCode::LimitReached.unless(size <= limit, "file", format!("A file has at most {limit} bytes."))?;
             let mut hasher = Sha256::new();
@@ -156,12 +157,12 @@ impl Blobs {
 impl Service {
     /// Call it under [`Blobs::keep`], or a sweep may take the bytes.
     pub(crate) async fn store_blob(&self, name: &str, bytes: impl Read + Send + 'static) -> Result<Blob> {
-        let (name, key) = (file_name(name)?, new_id(KIND));
+        let (name, key) = (file_name(name)?, format!("{}_{}", new_id(KIND), self.installation));
         let (sha256, size) = self.blobs.put(&key, bytes, self.limits.file_bytes).await?;
         Ok(Blob { name, key, sha256, size: size as i64 })
     }
 
-    /// Erases the bytes that no row names.
+    /// Erases the bytes that this installation stored, and that no row names.
     pub(crate) async fn sweep_blobs(&self) -> Result<()> {
         let Blobs { folder, bucket, keeping } = &self.blobs;
         // Whatever is in the folder now has been named, or never will be.
@@ -176,7 +177,8 @@ impl Service {
             }
         }
         let named = named_in(&self.store.db).await?;
-        for key in keys.iter().filter(|key| !named.contains(*key)) {
+        let is_own = |key: &str| key.ends_with(&self.installation) || key.starts_with(UNFINISHED);
+        for key in keys.iter().filter(|key| is_own(key) && !named.contains(*key)) {
             self.blobs.erase(key).await?;
         }
         Ok(())

@@ -67,6 +67,8 @@ pub struct Parts {
     key_sets: people::KeySets,
     throttle: throttle::Throttle,
     blobs: blobs::Blobs,
+    /// Tells this database's files from those of another that is given the same folder or bucket.
+    installation: String,
     cluster: cluster::Cluster,
     jobs: tokio::sync::Notify,
     sandbox: ambit_sandbox::Sandbox,
@@ -87,20 +89,18 @@ impl Service {
         let operations::Place { data_dir, database_url, .. } = &settings.place;
         vault::make_private_folder(data_dir)?;
         let store = store::Store::open(database_url.as_deref(), data_dir).await?;
-        // Serving an empty database would erase the other one's files, as ones that nothing names.
-        if database_url.is_some() && data_dir.join("ambit.db").exists() {
-            let first = <ambit_entity::organization::Entity as sea_orm::EntityTrait>::find().one(&store.db).await?;
-            anyhow::ensure!(
-                first.is_some(),
-                "{} holds a SQLite installation, and PostgreSQL is empty. Run `ambit data copy` first, or use another `data_dir`",
-                data_dir.display()
-            );
-        }
+        // It would look as if everything had been lost.
+        anyhow::ensure!(
+            database_url.is_none() || !data_dir.join("ambit.db").exists() || !store.is_empty().await?,
+            "{} holds a SQLite installation, and PostgreSQL is empty. Run `ambit data copy` first, or use another `data_dir`",
+            data_dir.display()
+        );
         let vault = vault::Vault::open(&store, &settings.master_key).await?;
         Ok(Self(Arc::new(Parts {
             limits: settings.limits.clone(),
             cluster: cluster::Cluster::new(!store.is_exclusive()),
             blobs: blobs::Blobs::open(&settings.place)?,
+            installation: store.setting("installation", || Ok(hex::encode(rand::random::<[u8; 8]>()))).await?,
             jobs: Default::default(),
             sandbox: ambit_sandbox::Sandbox::new(settings.code.clone(), data_dir.clone()),
             held_tools: Default::default(),

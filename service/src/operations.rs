@@ -37,6 +37,7 @@ impl Place {
         let has_database = self.database_url.is_some() || self.data_dir.join("ambit.db").exists();
         anyhow::ensure!(has_database, "{} holds no database", self.data_dir.display());
         let ((source, own_blobs), (target, blobs)) = (self.open().await?, to.open().await?);
+        anyhow::ensure!(!source.is_empty().await?, "there is nothing to copy: the database holds no organization");
         if let Some(key) = master_key {
             vault::Vault::open(&source, key).await?;
         }
@@ -47,7 +48,8 @@ impl Place {
             copy.await.with_context(|| format!("cannot copy the file {key}; if it has just been erased, try again"))?;
             progress("files", 1);
         }
-        Ok(target.fill_from(&snapshot, progress).await?.commit().await?)
+        target.fill_from(&snapshot, progress).await?.commit().await?;
+        Ok(target.fold_log().await?)
     }
 }
 
@@ -61,7 +63,12 @@ impl Service {
 
     /// It makes one short call to each model that an approach uses, which is on no organization's ledger.
     pub async fn examine(&self, report: impl Fn(Check)) -> crate::Result<()> {
-        report(("database".into(), Ok(if self.store.is_exclusive() { "SQLite" } else { "PostgreSQL" }.into())));
+        let kind = match self.store.is_exclusive() {
+            true => format!("SQLite, in {}", self.settings.place.data_dir.display()),
+            false => "PostgreSQL".into(),
+        };
+        let state = if self.store.is_empty().await? { ". It is new, and holds no organization" } else { "" };
+        report(("database".into(), Ok(kind + state)));
         report(("master key".into(), Ok("it opens the database".into())));
         report(("files".into(), self.blobs.try_out().await.map_err(|error| error.to_string())));
         let mut models = [&self.models.fast, &self.models.balanced, &self.models.thorough].to_vec();

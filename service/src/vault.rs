@@ -43,6 +43,10 @@ pub fn new_key() -> String {
 impl Service {
     /// The old master key then opens nothing, and what is stored from now on is under a key that it never opened.
     pub async fn rotate_master_key(&self, new: &str) -> anyhow::Result<()> {
+        anyhow::ensure!(
+            !self.store.is_empty().await?,
+            "the database holds no organization. Check `data_dir` and `database_url`"
+        );
         let tx = self.store.begin().await?;
         let row = tx.lock(setting::Entity::find_by_id(KEYRING), "keyring").await?;
         let mut keys: Vec<String> = Vault::of([&self.settings.master_key])?.unseal(KEYRING, &row.value)?;
@@ -54,18 +58,9 @@ impl Service {
 
 impl Vault {
     pub async fn open(store: &Store, master_key: &str) -> anyhow::Result<Self> {
-        let (master, stored) = (Self::of([master_key])?, || setting::Entity::find_by_id(KEYRING).one(&store.db));
-        if stored().await?.is_none() {
-            let tx = store.begin().await?;
-            tx.insert_once([setting::Model {
-                name: KEYRING.into(),
-                number: 0,
-                value: master.seal(KEYRING, &[new_key()])?,
-            }])
-            .await?;
-            tx.commit().await?;
-        }
-        let keys = stored().await?.and_then(|row| master.unseal::<Vec<String>>(KEYRING, &row.value).ok());
+        let master = Self::of([master_key])?;
+        let keyring = store.setting(KEYRING, || master.seal(KEYRING, &[new_key()])).await?;
+        let keys = master.unseal::<Vec<String>>(KEYRING, &keyring).ok();
         Self::of(keys.context(
             "this is not the master key of this database. Set `master_key` to the key that it was made with",
         )?)

@@ -4,7 +4,7 @@ import assert from 'node:assert/strict';
 import { execFile, execFileSync } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { cp, mkdtemp, readFile, rm } from 'node:fs/promises';
+import { cp, mkdtemp, readdir, readFile, rm, writeFile } from 'node:fs/promises';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
@@ -194,6 +194,33 @@ test('backups and keys', async (t) => {
     const ids = before.slice(0, 12).map(({ conversationId }) => conversationId);
     assert.deepEqual(await contents(restored, agentId, ids), await contents(live, agentId, ids));
     await restored.stop();
+  });
+
+  await t.test("a backup's main file is whole without its log", async () => {
+    const bare = join(root, 'logless');
+    await succeeds(settings('live'), 'backup', bare);
+    for (const log of ['ambit.db-wal', 'ambit.db-shm']) await rm(join(bare, log), { force: true });
+    await succeeds(settings('from-bare'), 'restore', bare);
+    const restored = await serve(settings('from-bare'), live.key);
+    await contents(restored, agentId, []);
+    await restored.stop();
+  });
+
+  await t.test('a mistyped folder is not taken for the installation', async () => {
+    assert.match(await succeeds(settings('mistyped'), 'doctor'), /It is new/);
+    await fails(/holds no organization/, settings('mistyped'), 'key', 'rotate');
+    await fails(/holds no organization/, settings('mistyped'), 'backup', join(root, 'nothing'));
+  });
+
+  await t.test("a server on another database erases none of this one's files", async () => {
+    const files = join(root, 'astray', 'files');
+    await cp(join(backup, 'files'), files, { recursive: true });
+    const before = await readdir(files);
+    await writeFile(join(files, 'unfinished-upload'), '');
+    const astray = await serve(settings('astray'));
+    await eventually('the sweep', () => !existsSync(join(files, 'unfinished-upload')) || undefined);
+    await astray.stop();
+    assert.deepEqual([await readdir(files), before.length], [before, 1]);
   });
 
   await t.test('neither command writes over anything', async () => {

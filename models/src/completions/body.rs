@@ -63,8 +63,8 @@ enum Turn<'a> {
 
 impl<'a> Body<'a> {
     pub fn new(model: &'a Model, request: &'a Request) -> Self {
-        let has_new_cap =
-            model.provider == Provider::Openai || REASONING_FAMILIES.iter().any(|name| model.name.starts_with(name));
+        let has_new_cap = Provider::Openai.default_url().is_some_and(|url| model.url.starts_with(url))
+            || REASONING_FAMILIES.iter().any(|name| model.name.starts_with(name));
         let tools = request.tools.iter().map(|tool| Tool::Function {
             name: &tool.name,
             description: &tool.description,

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::Value;
 
-use crate::{Call, Failure, Provider, Reply, Usage};
+use crate::{Call, Failure, Reply, Usage};
 
 #[derive(Deserialize)]
 struct Frame {
@@ -31,7 +31,7 @@ struct Delta {
 #[derive(Default)]
 pub(super) struct Reading {
     calls: Vec<(Option<u64>, Call)>,
-    usage: Value,
+    usage: Usage,
     finish_reason: Option<String>,
 }
 
@@ -43,10 +43,7 @@ impl Reading {
         if let Some(error) = frame.error {
             return Err(format!("the provider reported {error}"));
         }
-        if let Some(usage) = frame.usage.filter(|usage| usage["prompt_tokens"].as_u64().is_some_and(|count| count > 0))
-        {
-            self.usage = usage;
-        }
+        frame.usage.iter().for_each(|usage| self.count(usage));
         let Some(Choice { delta, finish_reason }) = frame.choices.into_iter().flatten().next() else { return Ok(()) };
         self.finish_reason = finish_reason.filter(|reason| !reason.is_empty()).or(self.finish_reason.take());
         let Some(delta) = delta else { return Ok(()) };
@@ -90,20 +87,27 @@ impl Reading {
         }
     }
 
-    pub fn finish(self, provider: Provider) -> Result<Reply, Failure> {
-        let truncated = self.finish_reason.map_or(Ok(false), |reason| crate::native::is_truncated(&reason.into()))?;
+    /// Servers send the counts once, as running totals, or a part in each of several frames.
+    fn count(&mut self, usage: &Value) {
         // The bound keeps a provider's nonsense from overflowing a sum.
-        let count = |pointer| self.usage.pointer(pointer).and_then(Value::as_u64).unwrap_or(0).min(i32::MAX as u64);
-        // xAI alone leaves reasoning out of `completion_tokens`.
-        let reasoning =
-            if provider == Provider::Xai { count("/completion_tokens_details/reasoning_tokens") } else { 0 };
-        let usage = self.usage.is_object().then(|| Usage {
-            input: count("/prompt_tokens"),
-            cache_read: count("/prompt_tokens_details/cached_tokens"),
-            cache_write: count("/prompt_tokens_details/cache_write_tokens")
-                .max(count("/prompt_tokens_details/cache_creation_tokens")),
-            output: count("/completion_tokens") + reasoning,
-        });
+        let count = |pointer| usage.pointer(pointer).and_then(Value::as_u64).unwrap_or(0).min(i32::MAX as u64);
+        let Usage { input, cache_read, cache_write, output } = &mut self.usage;
+        *input = count("/prompt_tokens").max(*input);
+        *cache_read = count("/prompt_tokens_details/cached_tokens").max(*cache_read);
+        *cache_write = count("/prompt_tokens_details/cache_write_tokens")
+            .max(count("/prompt_tokens_details/cache_creation_tokens"))
+            .max(*cache_write);
+        // Some, such as xAI, count reasoning only in the total.
+        *output = count("/completion_tokens").max(count("/total_tokens").saturating_sub(*input)).max(*output);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.finish_reason.is_some()
+    }
+
+    pub fn finish(self) -> Result<Reply, Failure> {
+        let truncated = self.finish_reason.map_or(Ok(false), |reason| crate::native::is_truncated(&reason.into()))?;
+        let usage = Some(self.usage).filter(|usage| usage.input > 0);
         Ok(Reply {
             calls: self.calls.into_iter().map(|(_, call)| call).collect(),
             opaque: Vec::new(),

@@ -21,7 +21,8 @@ pub(crate) async fn call(
     on_text: &mut (dyn FnMut(&str) + Send),
 ) -> Result<Reply, Failure> {
     let http = outbound.for_operator().map_err(Failure::unsent)?;
-    let sending = http.post(format!("{}chat/completions", model.url)).bearer_auth(&model.key);
+    let (path, query) = model.url.split_at(model.url.find('?').unwrap_or(model.url.len()));
+    let sending = http.post(format!("{path}chat/completions{query}")).bearer_auth(&model.key);
     let response = Box::pin(sending.json(&body::Body::new(model, request)).send()).await;
     let response = response.map_err(|error| Failure::of_transport(&error))?;
     if !response.status().is_success() {
@@ -39,9 +40,9 @@ pub(crate) async fn call(
         })?;
         match event.data.as_deref().map_or("", str::trim) {
             "" => {}
-            "[DONE]" => return reading.finish(model.provider),
+            "[DONE]" => return reading.finish(),
             frame => reading.add(frame, on_text).map_err(|fault| Failure::CutOff(model.quote(&fault)))?,
         }
     }
-    Err(Failure::unfinished())
+    if reading.has_ended() { reading.finish() } else { Err(Failure::unfinished()) }
 }

@@ -107,23 +107,23 @@ impl Service {
     ) -> impl Stream<Item = Result<Evaluation>> + use<> {
         let (service, caller) = (self.clone(), caller.clone());
         async_stream::try_stream! {
-                    let (_seat, signal, mut told) = (service.take_seat(&caller)?, service.hub.signal(&id), None);
-                    let (mut changes, mut standing) = (signal.sender.subscribe(), service.store.epoch.subscribe());
-                    loop {
-                        let now = service.evaluation(&service.reauthenticate(&caller).await?, &id).await?;
-                        if told.replace(now.clone()).as_ref() != Some(&now) {
-                            yield now.clone();
-                        }
-                        if now.ended_at.is_some() {
-                            break;
-                        }
-        tokio::time::sleep(PROGRESS_EVERY).await;
-                        tokio::select! {
-                            _ = changes.changed() => {}
-                            () = service.standing_changes(&caller, &mut standing) => {}
-                        }
-                    }
+            let (_seat, signal, mut told) = (service.take_seat(&caller)?, service.hub.signal(&id), None);
+            let (mut changes, mut standing) = (signal.sender.subscribe(), service.store.epoch.subscribe());
+            loop {
+                let now = service.evaluation(&service.reauthenticate(&caller).await?, &id).await?;
+                if told.replace(now.clone()).as_ref() != Some(&now) {
+                    yield now.clone();
                 }
+                if now.ended_at.is_some() {
+                    break;
+                }
+                tokio::time::sleep(PROGRESS_EVERY).await;
+                tokio::select! {
+                    _ = changes.changed() => {}
+                    () = service.standing_changes(&caller, &mut standing) => {}
+                }
+            }
+        }
     }
 
     /// A version that was deployed before has not changed since, so going back to it needs nothing.

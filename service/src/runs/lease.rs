@@ -155,6 +155,10 @@ impl Lease {
             Ending::Failed(reason, error) => (RunStatus::Failed, Some(reason), Some(error.replace('\0', ""))),
         };
         (self.run.open, self.run.ended_at) = (false, Some(Time::now()));
+        if let Some(reason) = self.run.stop_reason {
+            // Its error may quote a provider, who may quote the message.
+            tracing::warn!(run_id = self.run.id, agent_id = self.run.agent_id, ?reason, "a run failed");
+        }
         self.record(Entry::Ended);
         let mut tx = self.write().await?;
         if self.entries.iter().any(|entry| matches!(**entry, Entry::ApprovalRequested { .. })) {
@@ -286,8 +290,10 @@ impl Lease {
         }
         self.charges.iter().for_each(|charge| charge.settle(run.into(), &mut batch));
         if let Err(error) = tx.apply(batch).await {
-            Box::pin(tx.check_fence(run)).await?;
-            return Err(error);
+            return Err(match Box::pin(tx.check_fence(run)).await {
+                Err(Error::LeaseLost) => Error::LeaseLost,
+                _ => error,
+            });
         }
         let marks_conversation = |entry: &Arc<Entry>| match &**entry {
             Entry::ToolFinished(call) => call.outcome == Some(ToolOutcome::Unknown),

@@ -28,6 +28,14 @@ impl Store {
         Ok(snapshot)
     }
 
+    /// Moves SQLite's log into its main file, which is then whole by itself.
+    pub async fn fold_log(&self) -> Result<()> {
+        if self.is_exclusive() {
+            self.db.execute_unprepared("PRAGMA wal_checkpoint(TRUNCATE)").await?;
+        }
+        Ok(())
+    }
+
     /// Gives the job that holds all of the rows, for the caller to commit.
     pub async fn fill_from(&self, snapshot: &DatabaseTransaction, progress: Progress<'_>) -> Result<Tx> {
         let tx = self.begin().await?;

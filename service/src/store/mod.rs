@@ -8,6 +8,7 @@ mod group;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ambit_entity::{organization, setting};
 use ambit_migration::{Migrator, MigratorTrait};
 use anyhow::Context;
 pub(crate) use batch::Batch;
@@ -110,6 +111,21 @@ impl Store {
             Writes::Pooled(pool) => Hold::Own(pool.begin().await?),
         };
         Ok(Tx { hold, hooks: Vec::new(), raises: Vec::new() })
+    }
+
+    /// A value that whoever asks first makes, and that all then share.
+    pub async fn setting(&self, name: &str, make: impl FnOnce() -> Result<String>) -> Result<String> {
+        let stored = || setting::Entity::find_by_id(name).one(&self.db);
+        if stored().await?.is_none() {
+            let tx = self.begin().await?;
+            tx.insert_once([setting::Model { name: name.into(), number: 0, value: make()? }]).await?;
+            tx.commit().await?;
+        }
+        Ok(stored().await?.ok_or_else(|| Error::missing(name))?.value)
+    }
+
+    pub async fn is_empty(&self) -> Result<bool> {
+        Ok(organization::Entity::find().one(&self.db).await?.is_none())
     }
 
     /// Starts a job after whose commit cached rights are void.
