@@ -1,24 +1,18 @@
-//! The allocator, and giving its spare memory back.
-
-use std::time::Duration;
-
-use ambit_service::Service;
+//! The allocator.
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-const TRIM_EVERY: Duration = Duration::from_millis(250);
+/// `mi_option_purge_delay`, which the bindings do not name. mimalloc never renumbers its options.
+const PURGE_DELAY: libmimalloc_sys::mi_option_t = 15;
 
-/// mimalloc returns freed pages only in the course of later work, so an idle server would stay as large as at its peak.
-pub async fn keep_trimming(service: Service) {
-    loop {
-        tokio::time::sleep(TRIM_EVERY).await;
-        if service.runs_in_hand() == 0 {
-            // SAFETY: it takes no pointer, and any thread may call it at any time.
-            #[expect(unsafe_code, reason = "mimalloc has no safe wrapper for it")]
-            unsafe {
-                libmimalloc_sys::mi_collect(true)
-            };
-        }
-    }
+/// By default freed pages go back only in the course of later work, so an idle server stays as large as at its peak.
+///
+/// Call it before a second thread starts.
+pub fn return_freed_pages_at_once() {
+    // SAFETY: it stores one number, which no other thread can be reading yet.
+    #[expect(unsafe_code, reason = "mimalloc has no safe wrapper for its options")]
+    unsafe {
+        libmimalloc_sys::mi_option_set_default(PURGE_DELAY, 0)
+    };
 }

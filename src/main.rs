@@ -123,6 +123,7 @@ struct ConfigFile {
 }
 
 fn main() -> ExitCode {
+    allocator::return_freed_pages_at_once();
     let result = match Command::parse() {
         Command::Extract { format, seconds } => commands::extract::run(format, seconds),
         command => start(command),

@@ -42,7 +42,7 @@ pub(crate) fn terms(analyzer: &mut TextAnalyzer, text: &str) -> Vec<String> {
             spaced.push(' ');
         } else if c == '\x1b' || in_colour_code {
             in_colour_code = c == '\x1b' || c.is_ascii_digit() || matches!(c, '[' | ';');
-previous = None;
+            previous = None;
             spaced.push(' ');
         } else if !matches!(c, '\u{ad}' | '\u{200b}'..='\u{200d}' | '\u{feff}') {
             previous = None;

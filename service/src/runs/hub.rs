@@ -21,6 +21,8 @@ const RECENT_RUNS: usize = 128;
 const PIECE_BYTES: usize = 1200;
 /// Models write faster than a screen is worth redrawing, and waking all readers together costs far less than one by one.
 const TEXT_EVERY: Duration = Duration::from_millis(50);
+/// With more replies under way than this allows, the beat slows, which leaves the cores to the runs themselves.
+const TEXTS_PER_CORE_SECOND: u32 = 5000;
 
 pub(crate) struct Hub {
     working: Mutex<HashMap<String, Arc<Live>>>,
@@ -95,10 +97,13 @@ impl Hub {
     }
 
     pub async fn keep_beat(&self) {
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32);
+        let (each, mut replies) = (Duration::from_secs(1) / TEXTS_PER_CORE_SECOND / cores, 0);
         loop {
             self.has_due.notified().await;
-            tokio::time::sleep(TEXT_EVERY).await;
+            tokio::time::sleep(TEXT_EVERY.max(each * replies)).await;
             let due = std::mem::take(&mut *self.due.lock());
+            replies = due.len() as u32;
             for signal in due {
                 signal.is_due.store(false, Ordering::SeqCst);
                 signal.sender.send_replace(());
