@@ -30,6 +30,7 @@ struct State {
     finished: Vec<(Vec<Hook>, Acknowledgement)>,
     /// The last job to take a turn has not finished it.
     unfinished: bool,
+    has_savepoint: bool,
 }
 
 pub(super) struct Turn {
@@ -51,8 +52,13 @@ impl Writer {
         state.undo_unfinished().await;
         let transaction = match state.open.clone() {
             Some(transaction) => {
-                // Savepoints are never released one by one. A rollback finds the latest of this name.
-                transaction.execute_unprepared("SAVEPOINT job").await?;
+                // A savepoint holds copies of pages until it is released. One that a cancelled job leaves is harmless,
+                // since a rollback finds the latest of this name.
+                let has_one = std::mem::take(&mut state.has_savepoint);
+                transaction
+                    .execute_unprepared(if has_one { "RELEASE job; SAVEPOINT job" } else { "SAVEPOINT job" })
+                    .await?;
+                state.has_savepoint = true;
                 transaction
             }
             None => {
@@ -66,6 +72,7 @@ impl Writer {
                 };
                 let transaction = Arc::new(connection.begin_with_options(options).await?);
                 (state.connection, state.open) = (Some(connection), Some(transaction.clone()));
+                state.has_savepoint = false;
                 let shared = self.state.clone();
                 tokio::spawn(async move { shared.lock().await.commit().await });
                 transaction
