@@ -39,9 +39,9 @@ export function field({ data, errors }) {
   return value;
 }
 
-export function command({ port, modelUrl, dir }) {
+export function command({ port, modelUrl, dir, provider = 'openai-compatible' }) {
   const model = `[models.scripted]
-provider = "openai-compatible"
+provider = "${provider}"
 url = "${modelUrl}"
 name = "scripted"
 input_price = 1.0
