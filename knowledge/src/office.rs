@@ -65,16 +65,19 @@ pub(crate) fn check_package(bytes: &[u8]) -> Result<(), String> {
     }
 }
 
-/// Whether a part of a zip file, as Office files are, passes the test. A part that cannot be read counts as passing.
-pub fn any_packed_part(bytes: &[u8], test: impl Fn(&[u8]) -> bool) -> bool {
-    let Ok(mut package) = zip::ZipArchive::new(Cursor::new(bytes)) else { return false };
+/// Whether a part of a zip file, as Office files are, passes the test. `None` if a part cannot be read whole.
+pub fn any_packed_part(bytes: &[u8], test: impl Fn(&[u8]) -> bool) -> Option<bool> {
+    let Ok(mut package) = zip::ZipArchive::new(Cursor::new(bytes)) else { return Some(false) };
     let mut room = MOST_SEARCHED_MB << 20;
-    (0..package.len()).any(|at| {
+    for at in 0..package.len() {
         let mut text = Vec::new();
-        let is_read = package.by_index(at).is_ok_and(|part| part.take(room).read_to_end(&mut text).is_ok());
-        room -= text.len() as u64;
-        !is_read || room == 0 || test(&text)
-    })
+        package.by_index(at).ok()?.take(room).read_to_end(&mut text).ok()?;
+        room = Some(room - text.len() as u64).filter(|left| *left > 0)?;
+        if test(&text) {
+            return Some(true);
+        }
+    }
+    Some(false)
 }
 
 fn sheets(bytes: &[u8]) -> Result<Vec<Passage>, calamine::Error> {

@@ -93,11 +93,12 @@ impl Secrets {
         let (secrets, name) = (self.clone(), name.to_owned());
         let screen = move || {
             let holds = |part: &[u8]| secrets.are_in(part);
-            let is_clean =
-                !holds(name.as_bytes()) && !holds(&bytes) && !ambit_knowledge::any_packed_part(&bytes, holds);
-            FaultCode::Forbidden
-                .unless(is_clean, "", "It holds a secret, or is packed so that it cannot be searched for one.")
-                .map(|()| bytes)
+            let is_plain_to_see = holds(name.as_bytes()) || holds(&bytes);
+            match if is_plain_to_see { Some(true) } else { ambit_knowledge::any_packed_part(&bytes, holds) } {
+                Some(false) => Ok(bytes),
+                Some(true) => Err(FaultCode::Forbidden.because("It holds a secret.")),
+                None => Err(FaultCode::Forbidden.because("It is packed so that it cannot be searched for a secret.")),
+            }
         };
         tokio::task::spawn_blocking(screen).await?
     }
