@@ -96,7 +96,6 @@ impl Server {
         service.start(&stop).await?;
         prepare(&service).await?;
         tokio::spawn(ambit_runtime::work(service.clone()));
-
         let routes = http::routes(service.clone(), config).into_make_service_with_connect_info::<SocketAddr>();
         let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
         let http = tokio::spawn(

@@ -1,6 +1,5 @@
 //! Calls through genai: Anthropic's and Gemini's own formats, and every provider's embeddings.
 
-use crate::{Call, Failure, Message, Model, Opaque, Provider, Reply, Request, Usage};
 use ambit_outbound::Outbound;
 use futures::StreamExt;
 use genai::chat::{
@@ -11,6 +10,8 @@ use genai::resolver::{AuthData, Endpoint};
 use genai::{ModelIden, ServiceTarget};
 use serde_json::Value;
 
+use crate::{Call, Failure, Message, Model, Opaque, Provider, Reply, Request, Usage};
+
 pub(crate) async fn call(
     outbound: &Outbound,
     model: &Model,
@@ -18,7 +19,6 @@ pub(crate) async fn call(
     on_text: &mut (dyn FnMut(&str) + Send),
 ) -> Result<Reply, Failure> {
     let (client, target) = client_for(outbound, model)?;
-
     let options = ChatOptions {
         max_tokens: Some(request.max_output_tokens),
         temperature: request.temperature.filter(|_| model.takes_temperature),

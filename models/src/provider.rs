@@ -53,7 +53,6 @@ impl Provider {
         match self {
             Self::Anthropic => AdapterKind::Anthropic,
             Self::Gemini => AdapterKind::Gemini,
-
             _ => AdapterKind::OpenAI,
         }
     }

@@ -153,13 +153,14 @@ impl Models {
         request: &Request,
         on_text: &mut (dyn FnMut(&str) + Send),
     ) -> Result<Reply, Failure> {
-        match model.provider {
-            Provider::Offline => Ok(offline::reply(request, on_text)),
+        let reply = match model.provider {
+            Provider::Offline => return Ok(offline::reply(request, on_text)),
             Provider::Anthropic | Provider::Gemini => {
-                Box::pin(native::call(&self.outbound, model, request, on_text)).await.map(Reply::with_distinct_ids)
+                Box::pin(native::call(&self.outbound, model, request, on_text)).await
             }
-            _ => completions::call(&self.outbound, model, request, on_text).await.map(Reply::with_distinct_ids),
-        }
+            _ => completions::call(&self.outbound, model, request, on_text).await,
+        };
+        reply.map(Reply::with_distinct_ids)
     }
 }
 
@@ -183,7 +184,6 @@ impl Model {
         let url = own.url.as_ref().map(Url::as_str).or(own.provider.default_url());
         let url =
             url.filter(|url| url.starts_with("http")).ok_or("url: this provider needs an http or https address")?;
-        let (path, query) = url.split_at(url.find('?').unwrap_or(url.len()));
         let key = match (own.key.clone().or(usual_key), own.provider.key_variables().first()) {
             // An organization may bring its own.
             (None, Some(_)) if own.url.is_none() => String::new(),
@@ -196,7 +196,7 @@ impl Model {
             prices,
             context_tokens: own.context_tokens.or(listed.context_tokens).unwrap_or(DEFAULT_CONTEXT_TOKENS),
             takes_temperature: own.temperature.or(listed.temperature).unwrap_or(true),
-            url: format!("{}/{query}", path.trim_end_matches('/')).into(),
+            url: with_path(url, "").into(),
             key: key.trim().to_owned(),
         })
     }
@@ -223,6 +223,12 @@ impl Model {
             key: String::new(),
         }
     }
+}
+
+/// The address with a slash and `more` at the end of its path, before any query.
+pub(crate) fn with_path(url: &str, more: &str) -> String {
+    let (path, query) = url.split_at(url.find('?').unwrap_or(url.len()));
+    format!("{}/{more}{query}", path.trim_end_matches('/'))
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ use ambit_outbound::Outbound;
 use futures::{StreamExt, stream};
 use sse_stream::SseStream;
 
+use crate::registry::with_path;
 use crate::{Failure, Model, Reply, Request};
 
 const LONGEST_ERROR_BODY: usize = 64 << 10;
@@ -21,8 +22,7 @@ pub(crate) async fn call(
     on_text: &mut (dyn FnMut(&str) + Send),
 ) -> Result<Reply, Failure> {
     let http = outbound.for_operator().map_err(Failure::unsent)?;
-    let (path, query) = model.url.split_at(model.url.find('?').unwrap_or(model.url.len()));
-    let sending = http.post(format!("{path}chat/completions{query}")).bearer_auth(&model.key);
+    let sending = http.post(with_path(&model.url, "chat/completions")).bearer_auth(&model.key);
     let response = Box::pin(sending.json(&body::Body::new(model, request)).send()).await;
     let response = response.map_err(|error| Failure::of_transport(&error))?;
     if !response.status().is_success() {

@@ -102,8 +102,7 @@ impl Service {
         let version = self.load_version(permit.agent().current_version_id()).await?;
         let mut tx = self.store.begin().await?;
         let mut row = tx.lock(conversation::Entity::find_by_id(id), "conversation").await?;
-        let is_with_the_team = row.is_with_the_team();
-        FaultCode::Conflict.unless(is_with_the_team, "conversationId", "This conversation is with its agent.")?;
+        FaultCode::Conflict.unless(row.is_with_the_team(), "conversationId", "This conversation is with its agent.")?;
         let action = if text.is_some() { "handover.reply" } else { "handover.resolve" };
         row.handover = Some(if text.is_some() { HandoverStatus::Answered } else { HandoverStatus::Resolved });
         if let Some(text) = text {

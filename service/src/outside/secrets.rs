@@ -26,7 +26,7 @@ pub struct SecretChange {
 }
 
 /// By name.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Secrets(pub(super) BTreeMap<String, String>);
 
 impl Secrets {
@@ -81,18 +81,17 @@ impl Secrets {
         }
     }
 
-    fn are_in(&self, bytes: &[u8]) -> bool {
-        self.spellings().iter().any(|(spelling, _)| memchr::memmem::find(bytes, spelling.as_bytes()).is_some())
-    }
-
     /// Looks inside a spreadsheet or another zip file too. Gives the bytes back if they are clean.
     pub async fn screen_file(&self, name: &str, bytes: Vec<u8>) -> Result<Vec<u8>> {
         if self.0.is_empty() {
             return Ok(bytes);
         }
-        let (secrets, name) = (self.clone(), name.to_owned());
+        let spellings: Vec<String> = self.spellings().into_iter().map(|(spelling, _)| spelling).collect();
+        let name = name.to_owned();
         let screen = move || {
-            let holds = |part: &[u8]| secrets.are_in(part);
+            let holds = |part: &[u8]| {
+                spellings.iter().any(|spelling| memchr::memmem::find(part, spelling.as_bytes()).is_some())
+            };
             let is_plain_to_see = holds(name.as_bytes()) || holds(&bytes);
             match if is_plain_to_see { Some(true) } else { ambit_knowledge::any_packed_part(&bytes, holds) } {
                 Some(false) => Ok(bytes),

@@ -206,6 +206,7 @@ impl Entry {
             created_at,
         })
     }
+
     pub fn asked(text: String) -> Self {
         Self::Asked { text, attachments: Vec::new(), outputs: Vec::new(), callback_after: None }
     }

@@ -63,7 +63,6 @@ impl Lease {
         }
         let (service, live, started) = (self.service(), &self.live, Instant::now());
         let (mut text, mut received, has_begun) = (String::new(), 0, AtomicBool::new(false));
-
         let publish = |text: &str| {
             let mut state = live.state.lock();
             if !held && text.len() > state.draft.len() {
@@ -101,7 +100,6 @@ impl Lease {
             result = service.models.call(model, request, &mut on_text) => result,
             () = self.slot.cancel.cancelled() => Err(Failure::CutOff("the run was cancelled".into())),
             message = deadlines => Err(Failure::CutOff(message)),
-
         };
 
         let mut step = Step { millis: started.elapsed().as_millis() as u64, held, ..Step::default() };

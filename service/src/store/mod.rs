@@ -116,11 +116,12 @@ impl Store {
     /// A value that whoever asks first makes, and that all then share.
     pub async fn setting(&self, name: &str, make: impl FnOnce() -> Result<String>) -> Result<String> {
         let stored = || setting::Entity::find_by_id(name).one(&self.db);
-        if stored().await?.is_none() {
-            let tx = self.begin().await?;
-            tx.insert_once([setting::Model { name: name.into(), number: 0, value: make()? }]).await?;
-            tx.commit().await?;
+        if let Some(row) = stored().await? {
+            return Ok(row.value);
         }
+        let tx = self.begin().await?;
+        tx.insert_once([setting::Model { name: name.into(), number: 0, value: make()? }]).await?;
+        tx.commit().await?;
         Ok(stored().await?.ok_or_else(|| Error::missing(name))?.value)
     }
 
